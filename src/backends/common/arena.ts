@@ -1,3 +1,5 @@
+import { roundUp } from "../../base/integers.js";
+
 /** A buffer that is needed from step `firstStep` to step `lastStep`, both included. */
 export interface Lifetime {
   readonly byteLength: number;
@@ -14,7 +16,7 @@ export interface ArenaPlan {
 /** Gives buffers that live at the same time disjoint places: largest first, each in the lowest gap that holds it. */
 export function planArena(buffers: readonly Lifetime[], alignment: number): ArenaPlan {
   const offsets = new Array<number>(buffers.length).fill(0);
-  const sizes = buffers.map((buffer) => Math.ceil(buffer.byteLength / alignment) * alignment);
+  const sizes = buffers.map((buffer) => roundUp(buffer.byteLength, alignment));
   // The placed buffers that are live in each span of steps, so that long graphs do not compare all pairs.
   const stepsPerSpan = 32;
   const spans: number[][] = [];

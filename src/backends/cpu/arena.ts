@@ -1,9 +1,11 @@
 /** A context's working memory: one block that its schedules take turns in, and where each buffer lies in it. */
+
+import { roundUp } from "../../base/integers.js";
 import { FLOAT_BYTES, OVERREAD_BYTES } from "../../kernels/cpu/machine.js";
 import { planArena } from "../common/arena.js";
 import type { Block, Target } from "./target.js";
 import { type Buffer, SCRATCH } from "./view.js";
-import { roundUp, type WorkBuilder } from "./work.js";
+import type { WorkBuilder } from "./work.js";
 
 const ALIGNMENT = 64;
 

@@ -1,5 +1,6 @@
 /** The state of one segment's planning, and what a kernel's planner may ask of it. */
 import { invariant } from "../../base/errors.js";
+import { roundUp } from "../../base/integers.js";
 import { checkLimit } from "../../base/limits.js";
 import { sameItems, stridesOf } from "../../base/tensor.js";
 import type { CoreOp } from "../../ops/registry.js";
@@ -10,7 +11,7 @@ import type { ConstantStore, Packing } from "./constants.js";
 import { addCopy } from "./loops.js";
 import type { Target } from "./target.js";
 import { asRows, newView, type Ref, type Rows, sliced, type View, viewAt, withInnermost } from "./view.js";
-import { roundUp, type WorkBuilder } from "./work.js";
+import type { WorkBuilder } from "./work.js";
 
 /** Turns a node of one op, with its epilogue, into phases of kernel calls. */
 export interface Planner<Op extends CoreOp> {

@@ -42,10 +42,6 @@ export function cut(total: number, parts: number, index: number): number {
   return Math.floor((total * index) / parts);
 }
 
-export function roundUp(value: number, unit: number): number {
-  return Math.ceil(value / unit) * unit;
-}
-
 /** A buffer's number in the work list, and the first and last phase that use it. */
 export interface Region {
   readonly index: number;

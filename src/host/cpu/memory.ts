@@ -1,5 +1,7 @@
 /** Memory outside the JavaScript heap: for data, and for code. No page is ever both writable and executable. */
+
 import { invariant, KilnError } from "../../base/errors.js";
+import { roundUp } from "../../base/integers.js";
 import { koffi, libc } from "./libc.js";
 
 const [PROT_NONE, PROT_READ, PROT_WRITE, PROT_EXEC] = [0, 1, 2, 4];
@@ -9,8 +11,6 @@ export const PAGE_BYTES = 4096;
 const HUGE_PAGE_BYTES = 2 ** 21;
 /** Node cannot make an ArrayBuffer over much more. */
 const MOST_BUFFER_BYTES = 2 ** 31;
-
-const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
 
 const abandoned = new FinalizationRegistry<readonly [number, number]>(([start, length]) =>
   libc().munmap(start, length),

@@ -1,4 +1,6 @@
 /** A matrix product, a softmax and another product, a band of queries at a time, so that the scores stay in the cache. */
+
+import { roundUp } from "../../../base/integers.js";
 import { elementCount, sameItems } from "../../../base/tensor.js";
 import { blocksOf } from "../../../kernels/cpu/fold.js";
 import { FLOAT_BYTES } from "../../../kernels/cpu/machine.js";
@@ -8,7 +10,7 @@ import type { FusedStep } from "../../common/fusion.js";
 import { planSink } from "../epilogue.js";
 import type { Planner, Planning } from "../planning.js";
 import { advance, forEachPosition, mergeAxes, type Ref } from "../view.js";
-import { cut, roundUp } from "../work.js";
+import { cut } from "../work.js";
 import { leftOf, matmul, rightOf } from "./matmul.js";
 import { LONGEST_ROW, SOFTMAX_CYCLES } from "./normalize.js";
 import { Multiplier, outerLoopFor } from "./product.js";

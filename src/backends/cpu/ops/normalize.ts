@@ -1,4 +1,6 @@
 /** Softmax and the norms. Contiguous rows have kernels of their own; other layouts are reductions and a map. */
+
+import { roundUp } from "../../../base/integers.js";
 import { elementCount } from "../../../base/tensor.js";
 import { apply, argument, type Expr, literal, postOrder } from "../../../expr/expr.js";
 import { blocksOf } from "../../../kernels/cpu/fold.js";
@@ -24,7 +26,7 @@ import {
   viewAt,
   withInnermost,
 } from "../view.js";
-import { type Arguments, roundUp } from "../work.js";
+import type { Arguments } from "../work.js";
 import { alongside } from "./map.js";
 
 /** A longer row would leave the cache between passes, and would be summed in too long a chain. */

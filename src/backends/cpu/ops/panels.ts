@@ -1,9 +1,10 @@
 /** The right-hand side of a matrix product, packed as the kernel walks it: [panel][depth][a few vectors of columns]. */
+
+import { roundUp } from "../../../base/integers.js";
 import { elementCount, stridesOf } from "../../../base/tensor.js";
 import { tallestTile } from "../../../kernels/cpu/gemm.js";
 import type { VectorUnit } from "../../../kernels/cpu/machine.js";
 import { advance, type Ref, rowMajor, sliced, transposed, type View, viewAt } from "../view.js";
-import { roundUp } from "../work.js";
 
 /** Cycles for one step of depth, on a core that does two FMAs and two loads a cycle and takes four cycles for an FMA. */
 function tileCycles(rows: number, vectors: number): number {

@@ -1,10 +1,12 @@
 /** Matrix products as calls of the GEMM kernel, cut into tasks that suit the caches and the threads. */
+
+import { roundUp } from "../../../base/integers.js";
 import { type GemmSpec, gemmKernel, tallestTile } from "../../../kernels/cpu/gemm.js";
 import { FLOAT_BYTES, LINE_BYTES, times } from "../../../kernels/cpu/machine.js";
 import type { SinkPlan } from "../epilogue.js";
 import type { Kernel, Target } from "../target.js";
 import { advance, type Ref, type Rows, SCRATCH } from "../view.js";
-import { type Arguments, cut, roundUp, type WorkBuilder } from "../work.js";
+import { type Arguments, cut, type WorkBuilder } from "../work.js";
 import type { Panels } from "./panels.js";
 
 /** Rows of A that one call works through. */

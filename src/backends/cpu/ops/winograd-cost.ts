@@ -1,9 +1,10 @@
 /** Estimates of Winograd's time: whether it pays, which tile to take, and how to share the work among threads. */
+
+import { roundUp } from "../../../base/integers.js";
 import type { Shape } from "../../../base/tensor.js";
 import { FLOAT_BYTES } from "../../../kernels/cpu/machine.js";
 import { type Filtering, TILE_SIZES, tileSize } from "../../../kernels/cpu/toom-cook.js";
 import type { Target } from "../target.js";
-import { roundUp } from "../work.js";
 import { directPanels } from "./conv-direct.js";
 import type { ConvLayer } from "./conv-layer.js";
 import { Panels } from "./panels.js";

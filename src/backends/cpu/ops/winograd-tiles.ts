@@ -1,4 +1,6 @@
 /** Cuts a convolution's output into Winograd tiles, and calls the transforms on them. */
+
+import { roundUp } from "../../../base/integers.js";
 import { FLOAT_BYTES, times } from "../../../kernels/cpu/machine.js";
 import { type Filtering, tileSize } from "../../../kernels/cpu/toom-cook.js";
 import {
@@ -12,7 +14,6 @@ import type { SinkPlan } from "../epilogue.js";
 import type { Planning } from "../planning.js";
 import type { Kernel } from "../target.js";
 import { advance, type Ref, type Rows, transposed } from "../view.js";
-import { roundUp } from "../work.js";
 import { biasOf, type ConvLayer, pixelsOf } from "./conv-layer.js";
 import type { Panels } from "./panels.js";
 import { cellOf, type WindowAxis } from "./window.js";

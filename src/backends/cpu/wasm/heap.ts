@@ -1,8 +1,8 @@
 import { PAGE_BYTES } from "../../../asm/wasm/module.js";
 import { KilnError } from "../../../base/errors.js";
+import { roundUp } from "../../../base/integers.js";
 import { LINE_BYTES } from "../../../kernels/cpu/machine.js";
 import type { Block } from "../target.js";
-import { roundUp } from "../work.js";
 
 /** Kernels compare addresses as signed 32-bit integers, so memory ends below 2 GiB. */
 export const MAXIMUM_PAGES = 2 ** 31 / PAGE_BYTES - 1;

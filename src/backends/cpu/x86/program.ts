@@ -1,12 +1,14 @@
 /** A work list in native memory, as the dispatcher reads it. */
+
+import { roundUp } from "../../../base/integers.js";
 import { bytesOf } from "../../../base/tensor.js";
 import { Pages } from "../../../host/cpu/memory.js";
+import { LINE_BYTES } from "../../../kernels/cpu/machine.js";
 import type { Program, WorkList } from "../target.js";
 import { JOB } from "./dispatcher.js";
 import type { PrepareJob, ThreadPool } from "./pool.js";
 
-const LINE_BYTES = 64;
-const wholeLines = (bytes: number): number => Math.ceil(bytes / LINE_BYTES) * LINE_BYTES;
+const wholeLines = (bytes: number): number => roundUp(bytes, LINE_BYTES);
 
 /** Each phase's count of unfinished tasks, and then each thread's ranges, as they are when a run starts. */
 function initialCounters({ phases }: WorkList, threads: number, stride: number): Int32Array {

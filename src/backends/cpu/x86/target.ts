@@ -1,4 +1,5 @@
 /** Generated x86 code on native threads. */
+import { roundUp } from "../../../base/integers.js";
 import { addressOf, executablePages, PAGE_BYTES, Pages } from "../../../host/cpu/memory.js";
 import { type Machine, OVERREAD_BYTES } from "../../../kernels/cpu/machine.js";
 import { X86_UNITS, type X86Isa, X86Machine } from "../../../kernels/cpu/x86.js";
@@ -75,7 +76,7 @@ export class X86Target implements Target {
   private placePending(): void {
     const starts = [0];
     for (const { code } of this.pending) {
-      starts.push(starts[starts.length - 1] + Math.ceil(code.length / CODE_ALIGNMENT) * CODE_ALIGNMENT);
+      starts.push(starts[starts.length - 1] + roundUp(code.length, CODE_ALIGNMENT));
     }
     const image = new Uint8Array(starts[this.pending.length]);
     for (const [index, { code }] of this.pending.entries()) image.set(code, starts[index]);
