@@ -2,6 +2,8 @@
 
 export const HALF_MAX = 65504;
 export const HALF_MIN_NORMAL = 2 ** -14;
+/** Below this, a tensor's smaller values would be subnormal halves with few bits left. */
+const SMALLEST_PEAK = 2 ** -10;
 
 const single = new Float32Array(1);
 const singleBits = new Uint32Array(single.buffer);
@@ -45,6 +47,13 @@ export function narrowToHalves(
   const bits = new Int32Array(values.buffer, values.byteOffset, values.length);
   for (let i = 0; i < bits.length; i++) halves[i] = narrowBits(bits[i]);
   return halves;
+}
+
+/** Whether halves hold these weights with no more harm than rounding: none overflows, and not all are tiny. */
+export function fitsHalves(values: Float32Array): boolean {
+  let peak = 0;
+  for (let i = 0; i < values.length; i++) peak = Math.max(peak, Math.abs(values[i]));
+  return peak === 0 || (peak >= SMALLEST_PEAK && peak <= HALF_MAX);
 }
 
 let everyHalf: Float32Array | undefined;

@@ -1,18 +1,13 @@
-import { HALF_MAX, narrowToHalves } from "../base/half.js";
+import { fitsHalves, narrowToHalves } from "../base/half.js";
 import { Weights } from "../base/weights.js";
 import * as edit from "../graph/edit.js";
 import type { CoreNode } from "../graph/graph.js";
 import { allGraphs, isOutput } from "../graph/traverse.js";
 import { type PlanData, precisionOf } from "./plan.js";
 
-/** Below this, a tensor's smaller weights would be subnormal halves with few bits left. */
-const SMALLEST_PEAK = 2 ** -10;
-
 function asHalves(weights: Weights): Weights | undefined {
   const values = weights.floats();
-  let peak = 0;
-  for (let i = 0; i < values.length; i++) peak = Math.max(peak, Math.abs(values[i]));
-  if (!(peak >= SMALLEST_PEAK && peak <= HALF_MAX)) return undefined;
+  if (!fitsHalves(values)) return undefined;
   return Weights.fromTensor({ dtype: "float16", shape: weights.shape, data: narrowToHalves(values) }).as("float32");
 }
 
