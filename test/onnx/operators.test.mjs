@@ -286,3 +286,38 @@ test("the supported operators are listed by domain", () => {
   assert.deepEqual([...supported.keys()], ["ai.onnx", "ai.onnx.preview", "com.microsoft", "TRT"]);
   assert.ok(supported.get("ai.onnx").includes("Conv") && !supported.get("ai.onnx").includes("RandomNormal"));
 });
+
+test("padding with NaN is not taken for padding with 0", async () => {
+  const [y] = await runNode("Pad", [vector([1])], { pads: [1, 0], value: Number.NaN }, { opset: 10 });
+  assert.deepEqual(valuesOf(y), [Number.NaN, 1]);
+});
+
+test("n-grams tell tokens apart past 2^53", async () => {
+  const pool = [2n ** 60n, 2n ** 60n + 1n];
+  const lengths = { min_gram_length: 1, max_gram_length: 1, max_skip_count: 0 };
+  const attrs = { ...lengths, mode: "TF", ngram_counts: [0], ngram_indexes: [0, 1], pool_int64s: pool };
+  await assertGives("TfIdfVectorizer", [vector([pool[0], pool[1], pool[1]], "int64")], attrs, vector([1, 2]));
+});
+
+test("a computed zero point keeps its narrow type, which sets the levels' range", async () => {
+  const INT4 = 22;
+  const moves = [
+    ["Identity"],
+    ["Reshape", [1]],
+    ["Unsqueeze", [0]],
+    ["Expand", [1]],
+    ["Tile", [1]],
+    ["Gather", [0]],
+    ["GatherElements", [0]],
+    ["GatherND", [0]],
+  ];
+  for (const [op, ...operands] of moves) {
+    for (const dtype of ["int32", "float32"]) {
+      const net = new OnnxNet({ opset: 21 });
+      const zero = net.op(op, [net.op("Cast", [vector([0], dtype)], { to: INT4 }), ...operands]);
+      const levels = net.op("QuantizeLinear", [net.input("x", [2]), scalar(1), zero]);
+      net.output("y", net.op("DequantizeLinear", [levels, scalar(1), zero]));
+      assert.deepEqual(valuesOf((await net.run({ x: vector([-100, 100]) })).y), [-8, 7], `${op} of ${dtype}`);
+    }
+  }
+});

@@ -3,9 +3,10 @@ import { tensorFrom } from "../../../base/tensor.js";
 import { Weights } from "../../../base/weights.js";
 import * as dims from "../../../dims/index.js";
 import type { CoreValue } from "../../../graph/graph.js";
-import { range } from "../../../ops/composite/shapes.js";
+import { filled, range } from "../../../ops/composite/shapes.js";
 import { invalid } from "../../../ops/definition.js";
-import { dtypeOfCode, elementTypeCode, narrowTypeOf, requireDType, unsupportedElementType } from "../element-types.js";
+import { dtypeOfCode, narrowTypeOf, requireDType, unsupportedElementType } from "../element-types.js";
+import { elementTypeOfValue, markedAs } from "../narrow-values.js";
 import {
   type AttributesOf,
   type Context,
@@ -51,19 +52,6 @@ function constant({ b, attrs, node }: Context<AttributesOf<typeof CONSTANT>>): C
   return b.constant(weights, node.outputs[0]?.name);
 }
 
-/** The narrow types of computed values, which their carriers' dtypes do not tell. */
-const NARROW_RESULTS = new WeakMap<CoreValue, number>();
-
-export function markedAs(code: number, value: CoreValue): CoreValue {
-  if (!dtypeOfCode(code)) NARROW_RESULTS.set(value, code);
-  return value;
-}
-
-/** The value's ONNX element type. */
-export function elementTypeOfValue(value: CoreValue): number {
-  return value.constant ? elementTypeOf(value.constant) : (NARROW_RESULTS.get(value) ?? elementTypeCode(value.dtype));
-}
-
 /** `round_mode` concerns only float8e8m0, to which nothing is cast. */
 const CAST = { saturate: flag(true), round_mode: text() };
 
@@ -83,8 +71,10 @@ export function castTo({ b, attrs }: Context<{ saturate: boolean }>, x: CoreValu
 export const CONSTANTS: Operators = {
   Constant: operator(0, CONSTANT, constant),
   ConstantOfShape: operator(1, { value: tensor() }, ({ b, attrs: { value } }, shape) => {
-    if (value) checkReadable(value);
-    return b.expand(value ? b.reshape(b.constant(value), []) : b.scalar(0, "float32"), b.readDims(shape, 0));
+    const sizes = b.readDims(shape, 0);
+    if (!value) return filled(b, sizes, 0, "float32");
+    checkReadable(value);
+    return markedAs(elementTypeOf(value), b.expand(b.reshape(b.constant(value), []), sizes));
   }),
   Range: operator(3, { stash_type: int(1) }, ({ b, attrs }, start, limit, delta) => {
     const dtype = start.dtype === "float16" ? requireDType(attrs.stash_type) : b.check.sameDType([start, limit, delta]);

@@ -5,6 +5,7 @@ import type { CoreValue } from "../../../graph/graph.js";
 import type { CoreBuilder } from "../../../ops/builder.js";
 import { alignToAxis, normalizeAxis, sliceAxis, squeeze, unsqueeze } from "../../../ops/composite/shapes.js";
 import { invalid } from "../../../ops/definition.js";
+import { keepingElementType } from "../narrow-values.js";
 import { choice, flag, int, type Operators, operator } from "../operator.js";
 import { sizeList } from "./movement.js";
 
@@ -34,7 +35,8 @@ const scatterElements = operator(3, { axis: int(0), reduction }, ({ b, attrs }, 
   b.op("scatterElements", [x, indices, updates], { ...attrs, axis: normalizeAxis(attrs.axis, x.shape.length) }),
 );
 
-export const INDEXING: Operators = {
+/** These take their elements from the first input. */
+const PICKING: Operators = {
   Gather: operator(2, { axis: int(0) }, ({ b, attrs }, x, indices) =>
     gather(b, x, indices, normalizeAxis(attrs.axis, x.shape.length)),
   ),
@@ -76,6 +78,17 @@ export const INDEXING: Operators = {
     return b.op("gatherElements", [x, b.expand(sources, x.shape)], { axis: time });
   }),
 
+  Compress: operator(2, { axis: int() }, ({ b, attrs: { axis } }, x, condition) => {
+    b.check.rank(condition, 1, 1, "the condition");
+    const chosen = flattened(b, nonZero(b, condition));
+    if (axis === undefined) return b.op("gather", [flattened(b, x), chosen], { axis: 0 });
+    return b.op("gather", [x, chosen], { axis: normalizeAxis(axis, x.shape.length) });
+  }),
+};
+
+export const INDEXING: Operators = {
+  ...keepingElementType(PICKING),
+
   OneHot: operator(3, { axis: int(-1) }, ({ b, attrs, version }, indices, depth, values) => {
     const rank = indices.shape.length + 1;
     const axis = normalizeAxis(attrs.axis, rank);
@@ -99,12 +112,6 @@ export const INDEXING: Operators = {
   }),
 
   NonZero: operator(1, {}, ({ b }, x) => nonZero(b, x)),
-  Compress: operator(2, { axis: int() }, ({ b, attrs: { axis } }, x, condition) => {
-    b.check.rank(condition, 1, 1, "the condition");
-    const chosen = flattened(b, nonZero(b, condition));
-    if (axis === undefined) return b.op("gather", [flattened(b, x), chosen], { axis: 0 });
-    return b.op("gather", [x, chosen], { axis: normalizeAxis(axis, x.shape.length) });
-  }),
   Unique: operator(1, { axis: int(), sorted: flag(true) }, ({ b, attrs }, input) => {
     const x = attrs.axis === undefined ? flattened(b, input) : input;
     const axis = normalizeAxis(attrs.axis ?? 0, x.shape.length);

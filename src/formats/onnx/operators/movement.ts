@@ -6,6 +6,7 @@ import type { CoreBuilder } from "../../../ops/builder.js";
 import * as shapes from "../../../ops/composite/shapes.js";
 import { normalizeAxis } from "../../../ops/composite/shapes.js";
 import { invalid } from "../../../ops/definition.js";
+import { keepingElementType } from "../narrow-values.js";
 import {
   type AttributesOf,
   allInputs,
@@ -109,7 +110,7 @@ function pad(
       padded(x, (amount) => dims.min(amount, 0)),
       (amount) => dims.max(amount, 0),
     );
-  const fromAttribute = attrs.value ? b.scalar(attrs.value, x.dtype) : undefined;
+  const fromAttribute = attrs.value === undefined || attrs.value === 0 ? undefined : b.scalar(attrs.value, x.dtype);
   const value = attributeOrInput("value", fromAttribute, unlessEmpty(valueInput), (input) => b.reshape(input, []));
   const isZero = !value || (b.isConstant(value) && b.numbers(value, "the value")[0] === 0);
   return padded(x, (amount) => amount, ...(isZero ? [] : [value]));
@@ -159,7 +160,7 @@ function centerCropPad({ b, attrs }: Context<{ axes?: readonly number[] }>, x: C
 const blockSize = ({ attrs: { blocksize } }: Context<{ blocksize: number }>): number =>
   blocksize > 0 ? blocksize : invalid(`blocksize must be positive, but is ${blocksize}`);
 
-export const MOVEMENT: Operators = {
+export const MOVEMENT: Operators = keepingElementType({
   Identity: { ...operator(1, {}, (_, x) => x), takesContainers: true },
   Reshape: operator([1, 2], { allowzero: flag(false), shape: ints() }, ({ b, attrs }, x, shapeInput?) => {
     const shape = attributeOrInput("shape", attrs.shape && b.dims(attrs.shape), shapeInput, (input) => input);
@@ -204,4 +205,4 @@ export const MOVEMENT: Operators = {
   SpaceToDepth: operator(1, { blocksize: required(int()) }, (context, x) =>
     shapes.spaceToDepth(context.b, x, blockSize(context), true),
   ),
-};
+});

@@ -6,6 +6,7 @@ import {
   type AttributesOf,
   type Context,
   choice,
+  exact,
   floats,
   int,
   ints,
@@ -23,7 +24,7 @@ const TF_IDF = {
   mode: choice({ TF: "TF", IDF: "IDF", TFIDF: "TFIDF" }),
   ngram_counts: required(ints()),
   ngram_indexes: required(ints()),
-  pool_int64s: ints([]),
+  pool_int64s: exact("ints"),
   pool_strings: texts(),
   weights: floats(),
 };
@@ -32,7 +33,8 @@ const TF_IDF = {
 const MOST_COMPARISONS = 4096;
 
 function tfIdf({ b, attrs }: Context<AttributesOf<typeof TF_IDF>>, input: CoreValue): CoreValue {
-  const { pool_int64s: pool, ngram_counts: starts, ngram_indexes: places, weights } = attrs;
+  const { ngram_counts: starts, ngram_indexes: places, weights } = attrs;
+  const pool = (attrs.pool_int64s ?? []) as readonly (number | bigint)[];
   if (attrs.pool_strings) unsupported("the element type string is not supported");
   if (starts.length ** 2 * (attrs.max_skip_count + 1) > MOST_COMPARISONS)
     unsupported("the grams are too long, or skip too far");

@@ -5,8 +5,9 @@ import type { CoreBuilder } from "../../../ops/builder.js";
 import { matrixProduct } from "../../../ops/composite/layers.js";
 import { alignToAxis, normalizeAxis, sliceAxis, unsqueeze } from "../../../ops/composite/shapes.js";
 import { elementTypeCode, narrowTypeOf, requireDType } from "../element-types.js";
+import { elementTypeOfValue, markedAs } from "../narrow-values.js";
 import { type AttributesOf, type Context, flag, int, type Operators, operator } from "../operator.js";
-import { castTo, elementTypeOfValue, markedAs } from "./constants.js";
+import { castTo } from "./constants.js";
 import { CONV, convolve } from "./convolution.js";
 
 const isSingle = (parameter: CoreValue): boolean => parameter.shape.every((size) => size === 1);
