@@ -1,6 +1,6 @@
 /** What all conversions share: the walk over a core graph, symbolic sizes as tensors, and ops spelled in simpler ones. */
 import { KilnError, located } from "../base/errors.js";
-import { HALF_MAX } from "../base/half.js";
+import { fitsHalves } from "../base/half.js";
 import { Weights } from "../base/weights.js";
 import type { Atom, Dim } from "../dims/index.js";
 import * as dims from "../dims/index.js";
@@ -21,7 +21,7 @@ const WEIGHTED_OPS = ["conv", "convTranspose", "matmul", "gather"];
 export function halvedWeights({ consumers }: CoreValue, weights: Weights): Weights {
   const isWeights = weights.shape.length > 1 && [...consumers].every(({ op }) => WEIGHTED_OPS.includes(op));
   if (!isWeights || weights.storedDType !== "float32" || weights.dtype !== "float32") return weights;
-  if (weights.floats().some((value) => Math.abs(value) > HALF_MAX)) return weights;
+  if (!fitsHalves(weights.floats())) return weights;
   return Weights.deferred("float16", weights.shape, () => weights.halves()).as("float32");
 }
 

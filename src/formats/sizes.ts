@@ -104,7 +104,7 @@ export type SiteFinder = (node: Node) => Site | undefined;
 export type WriterFactory = (before: Node, freshName: () => string) => NodeWriter;
 
 /** The value of an end that is past any size. */
-const FAR_END = 2 ** 31 - 1;
+export const FAR_END = 2 ** 31 - 1;
 
 export function describeInput(node: Node, index: number): string {
   const value = node.inputs[index];

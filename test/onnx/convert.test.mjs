@@ -9,6 +9,7 @@ import { raiseToOnnx } from "../../dist/formats/onnx/raise/index.js";
 import { loadModel } from "../../dist/index.js";
 import { CoreBuilder } from "../../dist/ops/builder.js";
 import { recurrentLayer } from "../../dist/ops/composite/recurrent.js";
+import { stridedSlice } from "../../dist/ops/composite/shapes.js";
 import { runReference } from "../support/core.mjs";
 import { runModel } from "../support/onnx.mjs";
 import { assertClose, randomTensor, tensor, valuesOf } from "../support/tensors.mjs";
@@ -175,4 +176,17 @@ test("what an opset lacks is refused, with the opset that has it", () => {
     message: /opset 17 cannot express a running product, which needs opset 26/,
   });
   assert.throws(() => raised({ x }, build, { opset: 7 }), { code: "INVALID_ARGUMENT" });
+});
+
+test("weights that half precision would flush to zero stay float32", async () => {
+  const weights = tensor([2, 2], [1e-8, 2e-8, 3e-8, 4e-8]);
+  const build = (b, x) => b.op("matmul", [x, b.constant(weights)], { transposeA: false, transposeB: false });
+  await assertConverts({ x: tensor([1, 2], [1e8, 1e8]) }, build, { fp16Weights: true });
+});
+
+test("a backward slice that starts before the first element stays empty", async () => {
+  const build = (b, x) => stridedSlice(b, x, [{ axis: 0, start: -3, step: -1 }]);
+  for (const length of [2, 5]) {
+    for (const free of [[], [0]]) await assertConverts({ x: randomTensor([length]) }, build, { free });
+  }
 });

@@ -2,22 +2,25 @@
 import * as dims from "../../../dims/index.js";
 import type { CoreValue, Value } from "../../../graph/graph.js";
 import { axisRange, unsqueeze } from "../../../ops/composite/shapes.js";
+import { FAR_END } from "../../sizes.js";
 import { type NodeOf, padByGathers } from "../../stand-ins.js";
 import { type OnnxRaiser, type Rules, refuse } from "./raiser.js";
 
 function slice({ inputs: [x], attrs: { starts, sizes, steps } }: NodeOf<"slice">, r: OnnxRaiser): Value {
   const axes = [...sizes.keys()].filter((axis) => steps[axis] !== 1 || !dims.same(sizes[axis], x.shape[axis]));
   if (axes.length === 0) return r.valueOf(x);
+  // An empty backward slice may start at -1, which ONNX would take for the last element.
+  const firsts = starts.map((start, axis) => (steps[axis] < 0 ? dims.max(start, 0) : start));
   const ends = axes.map((axis) => {
-    const end = dims.add(starts[axis], dims.mul(sizes[axis], steps[axis]));
+    const end = dims.add(firsts[axis], dims.mul(sizes[axis], steps[axis]));
     // Going backwards, an end before the first element can only be given by counting from the last.
     if (steps[axis] < 0) return dims.sub(end, x.shape[axis]);
-    return typeof end !== "number" && dims.same(end, x.shape[axis]) ? 2 ** 31 - 1 : end;
+    return typeof end !== "number" && dims.same(end, x.shape[axis]) ? FAR_END : end;
   });
   const strides = axes.map((axis) => steps[axis]);
   return r.add("Slice", [
     x,
-    axes.map((axis) => starts[axis]),
+    axes.map((axis) => firsts[axis]),
     ends,
     axes,
     strides.every((step) => step === 1) ? undefined : strides,
