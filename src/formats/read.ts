@@ -49,6 +49,16 @@ function formatByContent(file: FileSource): FormatName {
   throw wrongFile(file, identity ?? unknown, "a model");
 }
 
+/** V8's longest string. Weights that are given in place of a text format can be longer. */
+const LONGEST_TEXT = 2 ** 29 - 24;
+
+function checkTextLength({ size }: FileSource, format: FormatName): void {
+  if (format === "onnx" || size <= LONGEST_TEXT) return;
+  throw new KilnError("NOT_A_MODEL", `the file has ${size} bytes, too many for ${MODELS[format].what}`, {
+    hint: "Name the file that describes the network, not its weights.",
+  });
+}
+
 /** Guesses from contents explain a failure, but never keep a file from being read. */
 function explain(error: KilnError, file: FileSource, format: FormatName, opened: readonly FileSource[]): KilnError {
   const weights = format === "caffe" && opened.find(({ name }) => name === error.details.file);
@@ -79,11 +89,8 @@ export function readSourceModel(file: FileSource, options: ReadOptions, format?:
       return found;
     };
     try {
-      const { name, size } = file;
-      return FORMATS[chosen].read(
-        { name, size, read: (offset, length) => file.read(offset, length), sibling },
-        options,
-      );
+      checkTextLength(file, chosen);
+      return FORMATS[chosen].read({ ...file, sibling }, options);
     } catch (error) {
       throw error instanceof KilnError ? explain(error, file, chosen, opened) : error;
     }

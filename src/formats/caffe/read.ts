@@ -11,6 +11,7 @@ import { Fields } from "./fields.js";
 import { LAYER_TYPES } from "./layers/index.js";
 import { NetBuilder } from "./net.js";
 import { parsePrototxt } from "./prototxt.js";
+import type { NetState } from "./training.js";
 import { Upgrader } from "./upgrade.js";
 
 function readWeights(file: FileSource): StoredLayer[] {
@@ -48,6 +49,16 @@ function checkIsNet(net: Fields): void {
       hint: "Name the network's own prototxt, which is often called deploy.prototxt.",
     },
   );
+}
+
+/** The net's own state, with the caller's stages added and the caller's level in place of its own. */
+function stateOf(net: Fields, { stages = [], level }: ReadOptions): NetState {
+  if (!Array.isArray(stages) || !stages.every((stage) => typeof stage === "string"))
+    throw new KilnError("INVALID_ARGUMENT", "stages must be a list of names", { hint: 'Write stages: ["deploy"].' });
+  if (level !== undefined && !Number.isInteger(level))
+    throw new KilnError("INVALID_ARGUMENT", "level must be a whole number", { hint: "Write level: 1." });
+  const state = net.message("state");
+  return { level: level ?? state.int("level", 0), stages: [...state.strings("stage"), ...stages] };
 }
 
 function listNames(names: readonly unknown[]): string {
@@ -92,12 +103,7 @@ export function readCaffe(file: FileSource, options: ReadOptions): SourceModel {
   const weights = options.weights ?? file.sibling(withExtension(baseName(file.name), ".caffemodel"));
   if (weights && !options.weights) log(Level.Info, `Taking the weights from ${weights.name}.`);
 
-  const state = net.message("state");
-  const stages = [...state.strings("stage"), ...(options.stages ?? [])];
-  const builder = new NetBuilder(
-    { level: options.level ?? state.int("level", 0), stages },
-    weights ? readWeights(weights) : [],
-  );
+  const builder = new NetBuilder(stateOf(net, options), weights ? readWeights(weights) : []);
   declareInputs(net, builder);
   const upgrader = net.has("layers") ? new Upgrader() : undefined;
   for (const { raw } of net.messages(upgrader ? "layers" : "layer")) {

@@ -13,7 +13,8 @@ function isRange(range: Partial<Record<keyof ShapeRange, unknown>> | null): bool
 function parseRanges(text: string): Profile | undefined {
   try {
     const ranges = JSON.parse(text);
-    return ranges?.constructor === Object && Object.values<null>(ranges).every(isRange) ? ranges : undefined;
+    const isRecord = typeof ranges === "object" && ranges !== null && !Array.isArray(ranges);
+    return isRecord && Object.values<null>(ranges).every(isRange) ? ranges : undefined;
   } catch {
     return undefined;
   }
