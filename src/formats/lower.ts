@@ -116,6 +116,8 @@ class Lowerer {
   private readonly faults = new Map<Value, KilnError>();
   private readonly reported = new Set<KilnError>();
   private readonly visited = new Set<Node>();
+  /** The first symbol that each input so far has, or would have, for an unnamed size. */
+  private readonly inputSymbols = new Set<string>();
   private within: InnerNode[] = [];
   private depth = 0;
   private nodeCount = 0;
@@ -128,30 +130,7 @@ class Lowerer {
   lowerMain(b: CoreBuilder): void {
     const { graph } = this.model;
     b.allowNodes(CORE_NODES_PER_NODE * allNodes(graph).length);
-    const symbolic = new Set<string>();
-    for (const input of graph.inputs) {
-      this.attempt(undefined, [input], () => {
-        const { name, dtype } = input;
-        // Two names may differ only in characters that a symbol cannot hold.
-        const stem = symbolic.has(`${namedShape(name, [null])}`) ? `${name}_${symbolic.size}` : name;
-        symbolic.add(`${namedShape(stem, [null])}`);
-        const shape = this.options.inputShapes?.get(name) ?? (input.shape && namedShape(stem, input.shape));
-        if (!dtype)
-          throw new KilnError(
-            "UNSUPPORTED_FEATURE",
-            `input ${JSON.stringify(name)} is not a tensor of a supported element type`,
-          );
-        if (!shape)
-          throw new KilnError("INVALID_PROFILE", `input ${JSON.stringify(name)} declares no shape`, {
-            hint: `Give one, as in --shapes=${name}:1x3x224x224.`,
-          });
-        checkLimit("rank", shape.length, `the rank of input ${JSON.stringify(name)}`);
-        for (const size of shape)
-          if (typeof size === "number" && !(Number.isSafeInteger(size) && size >= 0))
-            invalid(`input ${JSON.stringify(name)} has a size of ${size}`);
-        this.values.set(input, b.input(name, { dtype, shape }));
-      });
-    }
+    for (const input of graph.inputs) this.attempt(undefined, [input], () => this.lowerInput(b, input));
     let order: Iterable<Node> = [];
     this.attempt(
       undefined,
@@ -190,6 +169,26 @@ class Lowerer {
       this.attempt(undefined, [], () => b.output(name, this.coreValueOf(b, value)));
   }
 
+  private lowerInput(b: CoreBuilder, input: Value): void {
+    const { name, dtype } = input;
+    const label = `input ${JSON.stringify(name)}`;
+    // Two names may differ only in characters that a symbol cannot hold.
+    const firstSymbol = (stem: string): string => `${namedShape(stem, [null])}`;
+    const stem = this.inputSymbols.has(firstSymbol(name)) ? `${name}_${this.inputSymbols.size}` : name;
+    this.inputSymbols.add(firstSymbol(stem));
+    const shape = this.options.inputShapes?.get(name) ?? (input.shape && namedShape(stem, input.shape));
+    if (!dtype) throw new KilnError("UNSUPPORTED_FEATURE", `${label} is not a tensor of a supported element type`);
+    if (!shape) {
+      const hint = `Give one, as in --shapes=${name}:1x3x224x224.`;
+      throw new KilnError("INVALID_PROFILE", `${label} declares no shape`, { hint });
+    }
+    checkLimit("rank", shape.length, `the rank of ${label}`);
+    for (const size of shape)
+      if (typeof size === "number" && !(Number.isSafeInteger(size) && size >= 0))
+        invalid(`${label} has a size of ${size}`);
+    this.values.set(input, b.input(name, { dtype, shape }));
+  }
+
   /** Records a failure against the values that `work` was to make. One that only passes on is not listed again. */
   private attempt(node: Node | undefined, results: readonly Value[], work: () => void): KilnError | undefined {
     try {
@@ -206,6 +205,7 @@ class Lowerer {
     }
   }
 
+  /** Lets a diagnosis go on past an unknown op, from the types that the file declares for its results. */
   private standIn(b: CoreBuilder, node: Node): void {
     if (this.loweringOf(node)) return;
     for (const output of present(node.outputs)) {
@@ -308,6 +308,7 @@ function neededInOrder(graph: Graph): Node[] {
   return dependencyOrder(graph.nodes.filter((node) => live.has(node)));
 }
 
+/** Throws the first failure as a `KilnError` with its file and node, unless `diagnose` is set. */
 export function lowerModel(model: ModelWithPlugins, options: LowerOptions = {}): Lowered {
   const builder = new CoreBuilder();
   const lowerer = new Lowerer(model, { ...options, override: options.override ?? model.override });

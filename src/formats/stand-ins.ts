@@ -146,13 +146,17 @@ export function convTransposeThenPad(
   return bias ? b.add(sized, alignToAxis(b, bias, 1, x.shape.length)) : sized;
 }
 
+/** The highest int32 is no float32, and the next float32 above it would overflow the cast. */
+const HIGHEST_INT32_IN_FLOAT32 = 2 ** 31 - 128;
+
 export function quantizeByArithmetic(
   b: CoreBuilder,
   { inputs: [x, scale, zeroPoint], attrs }: NodeOf<"quantize">,
 ): CoreValue {
   const [lowest, highest] = integerRange(zeroPoint.dtype).map(Number);
   const level = b.add(b.cast(b.map("round", b.div(x, scale)), "float32"), b.cast(zeroPoint, "float32"));
-  return b.cast(b.activation("clip", level, attrs.low ?? lowest, attrs.high ?? highest), zeroPoint.dtype);
+  const high = Math.min(attrs.high ?? highest, HIGHEST_INT32_IN_FLOAT32);
+  return b.cast(b.activation("clip", level, attrs.low ?? lowest, high), zeroPoint.dtype);
 }
 
 export function dequantizeByArithmetic(
@@ -163,33 +167,39 @@ export function dequantizeByArithmetic(
   return b.cast(b.mul(centred, b.cast(scale, "float32")), scale.dtype);
 }
 
-/**
- * The input [T, N, I], weights [G * H, I] and bias [G * H] that give a `recurrent` op's projected input, since formats
- * have the projection inside their layers. Where the graph computes it in another way, the weights are the identity.
- */
+/** The product, and the constant bias if any, that compute a `recurrent` op's input. */
+export interface Projection {
+  /** [steps * batch, features] or [steps, batch, features]. */
+  readonly x: CoreValue;
+  /** [gates, features] if `isTransposed`, and [features, gates] otherwise. */
+  readonly weights: CoreValue;
+  readonly isTransposed: boolean;
+  readonly bias?: CoreValue;
+}
+
+/** Formats have the projection inside their recurrent layers, which take it over. `undefined` if there is none. */
+export function findProjection(projected: CoreValue): Projection | undefined {
+  const width = projected.shape[2];
+  const isOneRow = ({ shape }: CoreValue): boolean => dims.same(dims.product(shape), width);
+  const hasWidth = ({ shape }: CoreValue): boolean => dims.same(shape.at(-1) ?? 1, width);
+  const sum = isOp(projected.producer, "reshape") ? projected.producer.inputs[0] : projected;
+  const isSum = isOp(sum.producer, "pointwise") && sum.producer.attrs.fn === "add";
+  const [product, bias]: readonly CoreValue[] = isSum ? sum.producer.inputs : [sum];
+  if (bias && !(bias.constant && isOneRow(bias) && hasWidth(bias))) return undefined;
+  if (!isOp(product.producer, "matmul") || product.producer.attrs.transposeA || !hasWidth(product)) return undefined;
+  const [x, weights] = product.producer.inputs;
+  return weights.shape.length === 2 ? { x, weights, bias, isTransposed: product.producer.attrs.transposeB } : undefined;
+}
+
+/** The input [T, N, I], weights [G * H, I] and bias [G * H] of `findProjection`. Without one, the weights are the identity. */
 export function projectionOf(b: CoreBuilder, { inputs: [projected] }: NodeOf<"recurrent">): CoreValue[] {
   const [steps, batch, width] = projected.shape;
-  const sum = isOp(projected.producer, "reshape") ? projected.producer.inputs[0] : projected;
-  const [first, second] = isOp(sum.producer, "pointwise") && sum.producer.attrs.fn === "add" ? sum.producer.inputs : [];
-  const hasBias =
-    second?.constant !== undefined &&
-    dims.same(dims.product(second.shape), width) &&
-    dims.same(second.shape.at(-1) ?? 1, width);
-  const product = (hasBias ? first : sum).producer;
-  const zeros = (): CoreValue => filled(b, [width], 0, projected.dtype);
-  if (
-    isOp(product, "matmul") &&
-    !product.attrs.transposeA &&
-    product.inputs[1].shape.length === 2 &&
-    dims.same(product.outputs[0].shape.at(-1) ?? 1, width)
-  ) {
-    const weights = b.transpose(product.inputs[1], product.attrs.transposeB ? [0, 1] : [1, 0]);
-    return [
-      b.reshape(product.inputs[0], [steps, batch, weights.shape[1]]),
-      weights,
-      hasBias ? b.reshape(second, [width]) : zeros(),
-    ];
+  const found = findProjection(projected);
+  const bias = found?.bias ? b.reshape(found.bias, [width]) : filled(b, [width], 0, projected.dtype);
+  if (found) {
+    const weights = b.transpose(found.weights, found.isTransposed ? [0, 1] : [1, 0]);
+    return [b.reshape(found.x, [steps, batch, weights.shape[1]]), weights, bias];
   }
   const cells = b.op("iota", [], { length: width, dtype: "int64" });
-  return [projected, b.cast(b.map("equal", b.reshape(cells, [width, 1]), cells), projected.dtype), zeros()];
+  return [projected, b.cast(b.map("equal", b.reshape(cells, [width, 1]), cells), projected.dtype), bias];
 }

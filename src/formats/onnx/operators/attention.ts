@@ -13,7 +13,7 @@ import {
 import { matrixProduct } from "../../../ops/composite/layers.js";
 import { alignToAxis, filled, sliceAxis, squeeze, unsqueeze } from "../../../ops/composite/shapes.js";
 import { invalid } from "../../../ops/definition.js";
-import { narrowTypeOf, requireDType } from "../element-types.js";
+import { elementTypeCode, narrowTypeOf, requireDType } from "../element-types.js";
 import {
   type AttributesOf,
   type Context,
@@ -106,7 +106,7 @@ function flexAttention(
   for (const input of [query, key, value]) b.check.rank(input, 4, 4, "the query, key and value");
   const modified = (x: CoreValue, body: Graph | undefined): CoreValue =>
     body ? (lowerBody(b, body, [x])[0] ?? invalid("a modifier must give one result")) : x;
-  const precision = attrs.softmax_precision ?? (query.dtype === "float16" ? 1 : undefined);
+  const precision = attrs.softmax_precision ?? (query.dtype === "float16" ? elementTypeCode("float32") : undefined);
   return attention(b, query, repeatHeads(b, key, query.shape[1]), repeatHeads(b, value, query.shape[1]), {
     scale: attrs.scale,
     adjustScores: (scores) => modified(inPrecision(b, scores, precision), attrs.score_mod),

@@ -4,6 +4,7 @@ import type { CoreValue } from "../../../graph/graph.js";
 import type { CoreBuilder } from "../../../ops/builder.js";
 import { batchNorm, groupNorm, scaleChannels } from "../../../ops/composite/layers.js";
 import { axisRange, normalizeAxis, unsqueeze } from "../../../ops/composite/shapes.js";
+import { elementTypeCode } from "../element-types.js";
 import {
   type AttributesOf,
   type Context,
@@ -53,7 +54,7 @@ function batchNormalization(
 }
 
 /** The core op computes in at least float32, so `stash_type` only sets the type of the statistics that are returned. */
-export const LAYER_NORM = { axis: int(-1), epsilon: float(1e-5), stash_type: int(1) };
+const LAYER_NORM = { axis: int(-1), epsilon: float(1e-5), stash_type: int(1) };
 
 export interface LayerNorm {
   readonly axis: number;
@@ -88,8 +89,6 @@ export function layerStatistics(
   return [mean, b.div(1, b.map("sqrt", b.add(b.reduce("mean", b.mul(deviation, deviation), axes), epsilon)))];
 }
 
-const FLOAT64_CODE = 11;
-
 export const NORMALIZATIONS: Operators = {
   BatchNormalization: operator(5, BATCH_NORM, batchNormalization),
   InstanceNormalization: operator(3, { epsilon: float(1e-5) }, ({ b, attrs: { epsilon } }, x, scale, bias) => {
@@ -115,7 +114,7 @@ export const NORMALIZATIONS: Operators = {
   ),
   LayerNormalization: operator([2, 3], LAYER_NORM, (context, x, scale, bias?) => {
     const [{ b, attrs }, norm] = [context, { ...context.attrs, center: true, scale, bias }];
-    const dtype = attrs.stash_type === FLOAT64_CODE ? "float64" : "float32";
+    const dtype = attrs.stash_type === elementTypeCode("float64") ? "float64" : "float32";
     return [
       layerNorm(b, x, norm),
       ...(wants(context, 1) || wants(context, 2) ? layerStatistics(b, x, norm, dtype) : []),

@@ -17,7 +17,7 @@ import {
 import { lpNorm } from "./reduction.js";
 import { explicitWindow, spatialRankOf, WINDOW, windowOver } from "./window.js";
 
-export const POOL = { ...WINDOW, kernel_shape: required(ints()), ceil_mode: flag(false) };
+const POOL = { ...WINDOW, kernel_shape: required(ints()), ceil_mode: flag(false) };
 export const AVERAGE_POOL = { ...POOL, count_include_pad: flag(false) };
 
 function geometryOf({ b, attrs }: Context<AttributesOf<typeof POOL>>, x: CoreValue): CoreAttributes<"maxPoolIndices"> {

@@ -1,34 +1,11 @@
 /** Branches, loops and recurrent cells. */
-import { elementCount, numbersOf } from "../../../base/tensor.js";
+import { numbersOf } from "../../../base/tensor.js";
 import * as edit from "../../../graph/edit.js";
 import type { CoreValue, Value } from "../../../graph/graph.js";
-import { isOp } from "../../../ops/infer.js";
 import { CELLS, type GateFunction } from "../../../ops/special/recurrent.js";
-import type { NodeOf } from "../../stand-ins.js";
+import { findProjection, type NodeOf } from "../../stand-ins.js";
 import { GATE_ACTIVATIONS } from "../operators/recurrent.js";
 import { type OnnxRaiser, type Rules, refuse } from "./raiser.js";
-
-interface Projection {
-  /** [steps * batch, features] or [steps, batch, features]. */
-  readonly x: CoreValue;
-  /** [gates, features] if `isTransposed`, and [features, gates] otherwise. */
-  readonly weights: CoreValue;
-  readonly isTransposed: boolean;
-  readonly bias?: CoreValue;
-}
-
-/** ONNX's cells project their input themselves, so they take over the product and bias in front of ours. */
-function projectionOf(projected: CoreValue, width: number): Projection | undefined {
-  const keepsRows = isOp(projected.producer, "reshape") && projected.producer.inputs[0].shape.at(-1) === width;
-  const sum = keepsRows ? (projected.producer?.inputs[0] ?? projected) : projected;
-  const [product, bias] =
-    isOp(sum.producer, "pointwise") && sum.producer.attrs.fn === "add" ? sum.producer.inputs : [sum];
-  if (bias && !(bias.constant && bias.shape.at(-1) === width && elementCount(bias.constant.shape) === width))
-    return undefined;
-  if (!isOp(product.producer, "matmul") || product.producer.attrs.transposeA) return undefined;
-  const [x, weights] = product.producer.inputs;
-  return weights.shape.length === 2 ? { x, weights, bias, isTransposed: product.producer.attrs.transposeB } : undefined;
-}
 
 function recurrent({ inputs, outputs, attrs }: NodeOf<"recurrent">, r: OnnxRaiser): Value[] {
   const [projected, recurrence, lengths, ...rest] = inputs;
@@ -37,7 +14,7 @@ function recurrent({ inputs, outputs, attrs }: NodeOf<"recurrent">, r: OnnxRaise
   const [states, vector] = [rest.slice(0, outputs.length - 1), rest.at(outputs.length - 1)];
   const leading = (value: CoreValue): Value => r.reshaped(value, [1, ...value.shape]);
 
-  const found = projectionOf(projected, width);
+  const found = findProjection(projected);
   const features = found?.x.shape.at(-1) ?? width;
   const identity = (): Value =>
     r.tensor(

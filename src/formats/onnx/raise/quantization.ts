@@ -1,5 +1,6 @@
 import { integerRange } from "../../../base/dtype.js";
 import type { CoreNode, Value } from "../../../graph/graph.js";
+import { dequantizeByArithmetic, quantizeByArithmetic } from "../../stand-ins.js";
 import type { OnnxRaiser, Rules } from "./raiser.js";
 
 /** The one node for 8-bit levels and float32 scales that vary along at most one axis. */
@@ -26,29 +27,11 @@ function linear(op: string, { inputs: [x, ...parameters] }: CoreNode, r: OnnxRai
 
 export const QUANTIZATION: Rules = {
   quantize(node, r) {
-    const {
-      inputs: [x, scale, zeroPoint],
-      attrs,
-    } = node;
-    const [lowest, highest] = integerRange(zeroPoint.dtype).map(Number);
-    const { low = lowest, high = highest } = attrs;
+    const [lowest, highest] = integerRange(node.inputs[2].dtype).map(Number);
+    const { low = lowest, high = highest } = node.attrs;
     const direct = low === lowest && high === highest ? linear("QuantizeLinear", node, r) : undefined;
-    return (
-      direct ??
-      r.standIn(node, (b) => {
-        const levels = b.add(b.cast(b.map("round", b.div(x, scale)), "float32"), b.cast(zeroPoint, "float32"));
-        // The highest int32 is no float32, and the next one above would overflow the cast.
-        return b.cast(b.activation("clip", levels, low, Math.min(high, 2 ** 31 - 128)), zeroPoint.dtype);
-      })
-    );
+    return direct ?? r.standIn(node, (b) => quantizeByArithmetic(b, node));
   },
-  dequantize(node, r) {
-    const [x, scale, zeroPoint] = node.inputs;
-    return (
-      linear("DequantizeLinear", node, r) ??
-      r.standIn(node, (b) =>
-        b.cast(b.mul(b.sub(b.cast(x, "float32"), b.cast(zeroPoint, "float32")), b.cast(scale, "float32")), scale.dtype),
-      )
-    );
-  },
+  dequantize: (node, r) =>
+    linear("DequantizeLinear", node, r) ?? r.standIn(node, (b) => dequantizeByArithmetic(b, node)),
 };

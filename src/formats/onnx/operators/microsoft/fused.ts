@@ -1,5 +1,4 @@
 /** The fusions that ONNX Runtime's optimiser leaves in the models that it saves. */
-
 import * as dims from "../../../../dims/index.js";
 import type { CoreValue } from "../../../../graph/graph.js";
 import type { CoreBuilder } from "../../../../ops/builder.js";
