@@ -6,6 +6,8 @@ export interface FileSource {
   readonly size: number;
   /** The whole file by default, which is read once and kept. Use ranges for files that may pass 2 GiB. */
   read(offset?: number, length?: number): Uint8Array;
+  /** Fills `target` from `offset` on, where that saves an allocation. */
+  readInto?(target: Uint8Array, offset: number): void;
   /** A file in the same folder or below it. `undefined` if there is none; a path that leaves the folder is refused. */
   sibling(relativePath: string): FileSource | undefined;
 }
@@ -14,6 +16,8 @@ export interface OutputFile {
   readonly path: string;
   /** Written one after another. Pass weights as they are, so that nothing large is copied. */
   readonly chunks: Iterable<Uint8Array>;
+  /** The same bytes, for a writer that is done with each chunk before it asks for the next, which may overwrite it. */
+  readonly transientChunks?: Iterable<Uint8Array>;
 }
 
 export function fileFromBytes(
