@@ -52,11 +52,12 @@ class OpenedFile {
     }
   }
 
-  read(offset: number, length: number): Uint8Array {
+  /** Into `target`, which has `length` bytes, or else into new memory. */
+  read(offset: number, length: number, target?: Uint8Array): Uint8Array {
     const { file } = this;
     let descriptor = this.held;
     try {
-      const bytes = new Uint8Array(length);
+      const bytes = target ?? new Uint8Array(length);
       descriptor ??= fs.openSync(this.absolute, "r");
       let done = 0;
       for (let got = 1; done < length && got > 0; done += got) {
@@ -114,6 +115,7 @@ export function openFile(file: string): FileSource {
       checkLimit("tensorBytes", count, "the size in bytes of stored weights");
       return opened.read(offset, count);
     },
+    readInto: (target, offset) => void opened.read(offset, target.length, target),
     sibling: (relativePath) => openSibling(file, relativePath),
   };
 }
@@ -194,7 +196,7 @@ export function writeFiles(files: readonly OutputFile[]): void {
       current = file.path;
       const { real, mode } = destinationOf(file.path);
       staged.push({ temporary: temporaryBeside(real), real });
-      writeWhole(staged[staged.length - 1].temporary, file.chunks, mode);
+      writeWhole(staged[staged.length - 1].temporary, file.transientChunks ?? file.chunks, mode);
     }
     for (const { real } of staged) OpenedFile.holdOn(real);
     for (const { temporary, real } of staged.toReversed()) fs.renameSync(temporary, real);

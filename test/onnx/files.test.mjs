@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 import fc from "fast-check";
 import { fileFromBytes, joinChunks } from "../../dist/base/files.js";
@@ -9,6 +9,7 @@ import { Weights } from "../../dist/base/weights.js";
 import { add, symbol } from "../../dist/dims/index.js";
 import { onnxFormat } from "../../dist/formats/onnx/index.js";
 import * as edit from "../../dist/graph/edit.js";
+import { openFile, writeFiles } from "../../dist/host/files.js";
 import { KilnError, loadModel } from "../../dist/index.js";
 import { OnnxNet, runModel } from "../support/onnx.mjs";
 import { scratchFolder } from "../support/scratch.mjs";
@@ -174,6 +175,26 @@ test("external data is read by range, stays external, and survives a save over i
   assert.deepEqual(new Uint8Array(readFileSync(`${file}.data`)), new Uint8Array(Float32Array.of(1, 2).buffer));
   for (const each of [model, await loadModel(file)])
     assert.deepEqual(valuesOf((await runModel(each, { x: vector([10, 20]) })).y), [11, 22]);
+});
+
+test("a save copies external data through one buffer, and gives the same bytes as whole chunks", async (t) => {
+  const file = join(scratchFolder(t), "model.onnx");
+  const values = new Float32Array(700_000).map((_, i) => i);
+  const location = [13, wire.message([1, "location"], [2, "w.bin"])];
+  const initializers = [
+    wire.tensorProto("w", [values.length - 1], 1, location, [13, wire.message([1, "offset"], [2, "4"])], [14, 1]),
+  ];
+  writeFileSync(file, wire.model(wire.graph({ initializers })));
+  writeFileSync(join(dirname(file), "w.bin"), values);
+  const expected = Buffer.from(values.buffer, 4);
+
+  const files = onnxFormat.write(onnxFormat.read(openFile(file), {}), `${file}.copy.onnx`, {});
+  const pieces = [...files[1].transientChunks].filter(({ length }) => length > 0);
+  assert.ok(pieces.length > 1);
+  assert.equal(new Set(pieces.map(({ buffer }) => buffer)).size, 1);
+  writeFiles(files);
+  assert.ok(expected.equals(readFileSync(files[1].path)));
+  assert.ok(expected.equals(joinChunks(files[1].chunks)));
 });
 
 test("external data that is missing, short or outside the folder is refused", async (t) => {

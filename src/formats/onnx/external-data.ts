@@ -5,21 +5,25 @@ import type { LazyBytes } from "../../base/protobuf.js";
 
 /** A range of a data file, read at each use so that a model need not fit in memory twice. */
 export class ExternalBytes implements LazyBytes {
-  private pinned?: Uint8Array;
-
   constructor(
-    readonly file: FileSource,
+    private readonly file: FileSource,
     private readonly offset: number,
     readonly byteLength: number,
   ) {}
 
   bytes(): Uint8Array {
-    return this.pinned ?? this.file.read(this.offset, this.byteLength);
+    return this.file.read(this.offset, this.byteLength);
   }
 
-  /** Keeps the bytes in memory, for when their file is about to be replaced. */
-  pin(): void {
-    this.pinned = this.bytes();
+  /** The bytes in pieces, each of which may be a part of `buffer` that the next overwrites. */
+  *through(buffer: Uint8Array): Generator<Uint8Array> {
+    const { file, offset, byteLength } = this;
+    if (!file.readInto) return yield this.bytes();
+    for (let done = 0; done < byteLength; done += buffer.length) {
+      const piece = buffer.subarray(0, byteLength - done);
+      file.readInto(piece, offset + done);
+      yield piece;
+    }
   }
 }
 
@@ -62,6 +66,8 @@ export class DataFiles {
 /** Other runtimes map large tensors into memory, which needs page alignment. */
 const alignmentFor = (byteLength: number): number => (byteLength >= 2 ** 20 ? 4096 : 64);
 
+const COPY_BUFFER_BYTES = 2 ** 20;
+
 /** Collects the one data file that a saved model gets: `NAME.onnx.data`. */
 export class DataFileWriter {
   private readonly parts: { readonly gap: number; readonly data: LazyBytes }[] = [];
@@ -75,7 +81,6 @@ export class DataFileWriter {
   /** Gives the tensor's `external_data`. */
   add(data: LazyBytes): Map<string, string> {
     const location = baseName(this.path);
-    if (data instanceof ExternalBytes && baseName(data.file.name) === location) data.pin();
     const alignment = alignmentFor(data.byteLength);
     const offset = Math.ceil(this.size / alignment) * alignment;
     this.parts.push({ gap: offset - this.size, data });
@@ -84,12 +89,18 @@ export class DataFileWriter {
   }
 
   files(): OutputFile[] {
-    const { parts, path } = this;
-    const chunks = {
-      *[Symbol.iterator](): Generator<Uint8Array> {
-        for (const { gap, data } of parts) yield* [new Uint8Array(gap), data.bytes()];
-      },
-    };
-    return parts.length > 0 ? [{ path, chunks }] : [];
+    if (this.parts.length === 0) return [];
+    const chunks = { [Symbol.iterator]: () => this.chunks() };
+    const transientChunks = { [Symbol.iterator]: () => this.chunks(new Uint8Array(COPY_BUFFER_BYTES)) };
+    return [{ path: this.path, chunks, transientChunks }];
+  }
+
+  /** With a `buffer`, weights that are copied from a data file all pass through it. */
+  private *chunks(buffer?: Uint8Array): Generator<Uint8Array> {
+    for (const { gap, data } of this.parts) {
+      yield new Uint8Array(gap);
+      if (buffer && data instanceof ExternalBytes) yield* data.through(buffer);
+      else yield data.bytes();
+    }
   }
 }
