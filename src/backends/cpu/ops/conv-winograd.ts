@@ -153,7 +153,7 @@ export function planWinograd(p: Planning, layer: ConvLayer, step: FusedStep): st
     (each) => WinogradCost.best(p.target, layer, each) as WinogradCost,
   );
   const { filtering } = cost;
-  const panels = Panels.best(p.target, layer.filters, usual.tiles);
+  const panels = usual.panels;
   const pooling = poolingAfter(p, layer, step, filtering);
   if (pooling) p.absorbed.add(pooling);
   const sink = planSink(p, step, 1, pooling && p.createRows(pooling.outputs[0], 1));

@@ -18,6 +18,7 @@ const [FAR_RATE, FOREIGN_RATE] = [16, 2];
 const REQUIRED_SHARE = 0.9;
 /** Larger tiles for 3x3 lose accuracy and gain little. */
 const MOST_OUTPUTS = 4;
+const NARROW_PANEL_FILTERS = 32;
 const [LEAST_BLOCK_TILES, MOST_BLOCK_TILES] = [24, 128];
 /** Without spare tasks, the slowest thread sets the pace. */
 const UNEVEN_THREADS = 1.05;
@@ -33,6 +34,9 @@ export interface Split {
 export class WinogradCost {
   readonly tiles: number;
   readonly positions: number;
+  readonly panels: Panels;
+  /** For the whole layer. */
+  readonly cycles: number;
   readonly weightCycles: number;
   /** For one tile. */
   readonly inputCycles: number;
@@ -53,6 +57,11 @@ export class WinogradCost {
     this.inputCycles = scale * TILE_TRANSFORM_CYCLES * Math.ceil(channels / target.lanes);
     this.outputCycles = scale * TILE_TRANSFORM_CYCLES * filterVectors;
     this.weightCycles = scale * WEIGHT_TRANSFORM_CYCLES * channels * filterVectors;
+    // A panel's weights, and one column of their transform, must leave most of the cache to the tiles.
+    const filterBytes = channels * (filtering.taps ** 2 + tileSize(filtering)) * FLOAT_BYTES;
+    const mostWidth = Math.max(NARROW_PANEL_FILTERS, target.cacheBytes / 4 / filterBytes);
+    this.panels = Panels.best(target, filters, this.tiles, mostWidth);
+    this.cycles = this.weightCycles + this.tiles * this.inputCycles + this.finishCycles(this.panels, this.tiles);
   }
 
   /** The cost of the fastest tile for an output of this shape, if the kernel's size has one. */
@@ -62,13 +71,6 @@ export class WinogradCost {
       .filter(({ outputs }) => outputs >= 2 && outputs <= MOST_OUTPUTS)
       .map((filtering) => new WinogradCost(target, layer, filtering, shape))
       .sort((a, b) => a.cycles - b.cycles)[0];
-  }
-
-  get cycles(): number {
-    const { target, layer, tiles } = this;
-    return (
-      this.weightCycles + tiles * this.inputCycles + this.finishCycles(Panels.best(target, layer.filters, tiles), tiles)
-    );
   }
 
   /** The split under which the last thread should finish first. */
