@@ -41,6 +41,8 @@ const LIMITS = {
   tensorBytes: "Bytes in one tensor",
   foldedBytes: "Bytes of constants that are computed or filled in, beyond a multiple of the stored weights",
   loopTrips: "Loop trips in one run, over all loops",
+  runBytes: "Bytes of a run's tensors that are alive at once, beyond 1,024 times its inputs and 64 times its weights",
+  runOperations: "Operations in one run, beyond the square of the bytes in its inputs and weights",
 };
 
 const errors = `# Errors and limits
@@ -58,10 +60,11 @@ ${Object.entries(ERROR_CODES)
 ## Limits
 
 Models and plans may come from strangers, so what they can ask for is bounded. Past a limit the error is
-\`LIMIT_EXCEEDED\`. Change one with \`setLimits({ name: N })\`, or \`--limits=name:N\` on the command line. Lower
-\`tensorBytes\` and \`loopTrips\` before running a model that you do not trust: no limit bounds the sum of a run's
-tensors or the time of one node, so a run may still take a great deal of time and memory. Loading, checking and building
-a small file take seconds at most.
+\`LIMIT_EXCEEDED\`. Change one with \`setLimits({ name: N })\`, or \`--limits=name:N\` on the command line.
+
+Loading, checking and building a small file take seconds at most. A run is judged stage by stage, before the work
+starts, and as if nothing were fused. A run within the limits may still take minutes on the reference, and the pairs
+that box suppression compares are not counted, so give a stranger's model a process with a time limit.
 
 | Limit | Default | Bounds |
 |---|---|---|

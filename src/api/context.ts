@@ -4,6 +4,7 @@ import type { Tensor } from "../base/tensor.js";
 import type { RunTensor, RunTimes } from "../runtime/backend.js";
 import type { LayerTime } from "../runtime/profiler.js";
 import type { NamedTensors, Runner, RunOptions } from "../runtime/runner.js";
+import { checkOptions, expectArgument, isRecord } from "./arguments.js";
 
 /** Options under which every output ends up in host memory. */
 export interface HostRunOptions extends RunOptions {
@@ -13,11 +14,23 @@ export interface HostRunOptions extends RunOptions {
 export const disposed = (what: string): KilnError =>
   new KilnError("DISPOSED", `the ${what} has been disposed`, { hint: "Create another." });
 
+function checked(options: RunOptions): RunOptions {
+  const { outputs = {}, profile = 0, signal } = checkOptions("run", options, ["outputs", "profile", "signal"]);
+  expectArgument(
+    isRecord(outputs) && Object.values(outputs).every(isRecord),
+    "outputs must hold a typed array or a device buffer for each name",
+  );
+  expectArgument(Number.isInteger(profile) && profile >= 0, "profile must be the number of a profile, from 0");
+  expectArgument(signal === undefined || typeof signal?.aborted === "boolean", "signal must be an AbortSignal");
+  return options;
+}
+
 /** Scratch memory and, on a GPU, a stream. Runs on one context take turns; contexts of an engine share its weights. */
 export class ExecutionContext {
   private tail: Promise<unknown> = Promise.resolve();
   private pending = 0;
   private isDisposed = false;
+  private isReleased = false;
 
   /** Contexts come from `engine.createContext`. */
   constructor(
@@ -42,7 +55,7 @@ export class ExecutionContext {
     const turn = async (): Promise<Record<string, RunTensor>> => {
       try {
         if (this.isDisposed) throw disposed("engine or context");
-        return await this.runner.run(inputs, options);
+        return await this.runner.run(inputs, checked(options));
       } finally {
         if (--this.pending === 0 && this.isDisposed) this.release();
       }
@@ -55,12 +68,12 @@ export class ExecutionContext {
   runSync(inputs: NamedTensors, options?: HostRunOptions): Record<string, Tensor>;
   runSync(inputs: NamedTensors, options: RunOptions): Record<string, RunTensor>;
   runSync(inputs: NamedTensors, options: RunOptions = {}): Record<string, RunTensor> {
-    return this.exclusively(() => this.runner.runSync(inputs, options));
+    return this.exclusively(() => this.runner.runSync(inputs, checked(options)));
   }
 
   /** Runs once, timing each step apart. Steps cannot overlap then, so their sum exceeds a plain run's time. */
   profile(inputs: NamedTensors, options: RunOptions = {}): LayerTime[] {
-    return this.exclusively(() => this.runner.profile(inputs, options));
+    return this.exclusively(() => this.runner.profile(inputs, checked(options)));
   }
 
   /**
@@ -80,8 +93,6 @@ export class ExecutionContext {
   [Symbol.dispose](): void {
     this.dispose();
   }
-
-  private isReleased = false;
 
   private release(): void {
     if (this.isReleased) return;

@@ -61,6 +61,7 @@ function hostBuffer(device: string, byteLength: number): DeviceBuffer {
   let bytes: Uint8Array | undefined = allocateTensor("uint8", [byteLength]).data as Uint8Array;
   const span = (view: ArrayBufferView): Uint8Array => {
     if (!bytes) throw disposed("buffer");
+    expectArgument(ArrayBuffer.isView(view), "a buffer is read into, and written from, a typed array");
     if (view.byteLength > byteLength)
       throw new KilnError("INVALID_INPUT", `${view.byteLength} bytes do not fit a buffer of ${byteLength}`);
     return bytes.subarray(0, view.byteLength);
@@ -69,7 +70,10 @@ function hostBuffer(device: string, byteLength: number): DeviceBuffer {
     device,
     byteLength,
     write: (source) => span(source).set(bytesOf(source)),
-    read: (target) => bytesOf(target).set(span(target)),
+    read(target) {
+      const source = span(target);
+      bytesOf(target).set(source);
+    },
     dispose() {
       bytes = undefined;
     },

@@ -15,6 +15,10 @@ export interface Limits {
   foldedBytes: number;
   /** Loop trips in one run, over all loops. */
   loopTrips: number;
+  /** Bytes of a run's tensors that are alive at once, beyond 1,024 times its inputs and 64 times its weights. */
+  runBytes: number;
+  /** Operations in one run, beyond the square of the bytes in its inputs and weights. */
+  runOperations: number;
 }
 
 export const limits: Limits = {
@@ -25,13 +29,17 @@ export const limits: Limits = {
   tensorBytes: 2 ** 31,
   foldedBytes: 2 ** 28,
   loopTrips: 1_000_000,
+  runBytes: 2 ** 30,
+  runOperations: 2 ** 35,
 };
 
 /** Changes limits for this thread. */
 export function setLimits(changes: Partial<Limits>): void {
+  if (typeof changes !== "object" || changes === null)
+    throw new KilnError("INVALID_ARGUMENT", "setLimits takes an object of numbers by name");
   for (const [name, value] of Object.entries(changes)) {
-    if (!Object.hasOwn(limits, name) || !(value > 0)) {
-      throw new KilnError("INVALID_ARGUMENT", `${name}=${value} is not a limit with a positive value`, {
+    if (!Object.hasOwn(limits, name) || typeof value !== "number" || !(value > 0)) {
+      throw new KilnError("INVALID_ARGUMENT", `${name}=${String(value)} is not a limit with a positive value`, {
         hint: `The limits are ${Object.keys(limits).join(", ")}.`,
       });
     }

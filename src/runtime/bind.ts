@@ -10,6 +10,7 @@ import { bindAttributes, checksFor, inferTypes } from "../ops/infer.js";
 import { definitionOf } from "../ops/registry.js";
 import { type PlanData, precisionOf } from "../plan/plan.js";
 import type { BoundNode, BoundValue } from "./backend.js";
+import { type Cost, costOf, operationsOf, type RunBudget } from "./run-budget.js";
 import type { Stage } from "./stages.js";
 
 /**
@@ -87,18 +88,21 @@ export interface BoundStage {
   readonly nodes: readonly BoundNode[];
   readonly inputs: readonly BoundValue[];
   readonly outputs: readonly BoundValue[];
+  readonly cost: Cost;
 }
 
-export interface Sizes {
+/** What a stage needs to know of the run that meets it. */
+export interface RunState {
   readonly bindings: Bindings;
   /** The input symbols at the profile's optimum. */
   readonly optimum: Bindings;
+  readonly budget: RunBudget;
 }
 
 export function bindStage(
   stage: Stage,
   inputShapes: readonly Shape[],
-  { bindings, optimum }: Sizes,
+  { bindings, optimum, budget }: RunState,
   plan: PlanData,
 ): BoundStage {
   const bound = new Map<CoreValue, BoundValue>();
@@ -122,16 +126,22 @@ export function bindStage(
     let operands = node.inputs.map(boundOf);
     const { attrs, outputs } = bindNode(node, operands, bindings);
     if (outputs.every(isEmpty) || operands.every((operand) => operand.constant || isEmpty(operand))) {
+      const sized = { op: node.op, name: node.name, attrs };
       // A reshape shares its input's data.
       if (node.op !== "reshape") for (const output of outputs) computedBytes += byteSize(output);
       located({ node: node.name }, () =>
         checkLimit("foldedBytes", computedBytes, "the size in bytes of the constants that follow from the input sizes"),
       );
+      budget.spend({
+        operations: operationsOf({ ...sized, inputs: operands, outputs }),
+        peakBytes: 0,
+        heaviest: node.name,
+      });
       const read = (operand: BoundValue): Tensor =>
         constantTensor(operand) ?? allocateTensor(operand.dtype, operand.shape);
       const results = outputs.every(isEmpty)
         ? outputs.map(({ dtype, shape }) => allocateTensor(dtype, shape))
-        : runReference({ op: node.op, name: node.name, attrs }, operands.map(read), outputs);
+        : runReference(sized, operands.map(read), outputs);
       for (const [i, value] of node.outputs.entries()) define(value, outputs[i].shape, results[i]);
       continue;
     }
@@ -148,5 +158,6 @@ export function bindStage(
       ...precisionOf(plan, sources),
     } as unknown as BoundNode);
   }
-  return { nodes, inputs, outputs: stage.outputs.map(boundOf) };
+  const outputs = stage.outputs.map(boundOf);
+  return { nodes, inputs, outputs, cost: costOf(nodes, outputs) };
 }

@@ -21,6 +21,7 @@ import { isOp } from "../ops/infer.js";
 import { concatenate } from "../ops/movement.js";
 import type { BoundValue, RunTensor, Schedule } from "./backend.js";
 import { bindNode, constantTensor, runReference, unify } from "./bind.js";
+import type { RunBudget } from "./run-budget.js";
 import { toHost } from "./run-tensors.js";
 import type { ScheduleCache } from "./schedule-cache.js";
 import type { Stage } from "./stages.js";
@@ -60,6 +61,7 @@ export class Execution {
   constructor(
     private readonly cache: ScheduleCache,
     private readonly optimum: Bindings,
+    private readonly budget: RunBudget,
     private readonly hooks: ExecutionHooks,
   ) {}
 
@@ -73,6 +75,13 @@ export class Execution {
     return graph.outputs.map(({ value }) => this.tensorOf(value));
   }
 
+  /** Results stay until the run ends, or until a loop's next trip replaces them. */
+  private keep(value: CoreValue, tensor: RunTensor): void {
+    const earlier = this.tensors.get(value);
+    this.budget.hold(byteSize(tensor) - (earlier ? byteSize(earlier) : 0));
+    this.tensors.set(value, tensor);
+  }
+
   private tensorOf(value: CoreValue): RunTensor {
     const tensor = constantTensor(value) ?? this.tensors.get(value);
     if (!tensor) throw new KilnError("INVALID_PLAN", `${JSON.stringify(value.name)} is read before it is computed`);
@@ -82,7 +91,11 @@ export class Execution {
   private *runStage(stage: Stage, bindings: Bindings): Work<void> {
     const given = stage.inputs.map((value) => this.tensorOf(value));
     const shapes = given.map((tensor) => tensor.shape);
-    const { bound, tasks, schedules } = this.cache.ready(stage, shapes, { bindings, optimum: this.optimum });
+    const { bound, tasks, schedules } = this.cache.ready(stage, shapes, {
+      bindings,
+      optimum: this.optimum,
+      budget: this.budget,
+    });
     const live = new Map<BoundValue, RunTensor>(bound.inputs.map((value, i) => [value, given[i]]));
     const read = (value: BoundValue): RunTensor => constantTensor(value) ?? (live.get(value) as RunTensor);
 
@@ -103,7 +116,7 @@ export class Execution {
       }
       for (const value of task.releases) live.delete(value);
     }
-    for (const [i, value] of stage.outputs.entries()) this.tensors.set(value, read(bound.outputs[i]));
+    for (const [i, value] of stage.outputs.entries()) this.keep(value, read(bound.outputs[i]));
   }
 
   private *runCut(node: CoreNode, bindings: Map<string, number>): Work<RunTensor[]> {
@@ -114,6 +127,7 @@ export class Execution {
       return yield* this.runGraph(node.bodies[isTrue(inputs[0]) ? "whenTrue" : "whenFalse"], [], new Map(bindings));
     const onHost = inputs.map(toHost);
     const bound = { op: node.op, name: node.name, sources: node.sources, attrs };
+    this.budget.spendOn({ ...bound, inputs, outputs });
     return this.hooks.onHost(bound, onHost, () =>
       node.op === "plugin" ? this.hooks.runPlugin(node, onHost) : runReference(bound, onHost, outputs),
     );
@@ -128,7 +142,7 @@ export class Execution {
       const misfit =
         results[i].dtype === value.dtype ? unify(value.shape, results[i].shape, bindings) : `it must be ${value.dtype}`;
       if (misfit) fail(`result ${i} is ${formatShape(results[i].shape)} ${results[i].dtype}, but ${misfit}`);
-      this.tensors.set(value, results[i]);
+      this.keep(value, results[i]);
     }
     if (!isOp(node, "readDims")) return;
     const sizes = Array.from(numbersOf(toHost(results[0])), clampToSafe);
@@ -159,9 +173,13 @@ export class Execution {
       const [condition, ...results] = yield* this.runGraph(body, args, bindings);
       goOn = isTrue(condition);
       carried = results.slice(0, carried.length);
-      for (const [i, stack] of stacks.entries()) stack.push(toHost(results[carried.length + i]));
+      for (const [i, stack] of stacks.entries()) {
+        stack.push(toHost(results[carried.length + i]));
+        this.budget.hold(byteSize(stack[trip]));
+      }
       yield;
     }
+    for (const part of stacks.flat()) this.budget.hold(-byteSize(part));
     return [...carried, ...stacks.map((stack, i) => stacked(stack, declared[carried.length + i], node))];
   }
 }

@@ -1,8 +1,6 @@
 import type { Shape, Tensor } from "../base/tensor.js";
-import type { Attributes } from "../graph/graph.js";
-import type { BoundType } from "../ops/definition.js";
-import { definitionOf } from "../ops/registry.js";
-import type { ExecutionHooks, HostNode, NativeCall } from "./execution.js";
+import type { ExecutionHooks, NativeCall } from "./execution.js";
+import { flopsOf } from "./run-budget.js";
 
 /** One step of a run: a kernel with all that was fused into it, or a node that JavaScript computed. */
 export interface LayerTime {
@@ -17,10 +15,6 @@ export interface LayerTime {
   readonly outputShapes: readonly Shape[];
   readonly flops: number;
   readonly ms: number;
-}
-
-function flopsOf({ op, attrs }: HostNode, inputs: readonly BoundType[], outputs: readonly BoundType[]): number {
-  return Number(definitionOf(op).flops?.(inputs, attrs as Attributes, outputs) ?? 0) || 0;
 }
 
 /** Collects the steps of one run. A step that runs many times, in a loop, is listed once with its totals. */
@@ -42,7 +36,7 @@ export class LayerProfiler {
         sources: [...new Set(nodes.flatMap((node) => node.sources))],
         ops: nodes.map((node) => node.op),
         outputShapes: nodes.at(-1)?.outputs.map((output) => output.shape) ?? [],
-        flops: nodes.reduce((total, node) => total + flopsOf(node, node.inputs, node.outputs), 0),
+        flops: nodes.reduce((total, node) => total + flopsOf(node), 0),
       });
     }
   }
@@ -56,7 +50,7 @@ export class LayerProfiler {
       ...{ name: sources.join(" + ") || node.name, sources, ops: [op], ms, device: "reference" },
       kernel: op === "plugin" ? "plugin" : `reference ${op}`,
       outputShapes: results.map((result) => result.shape),
-      flops: flopsOf(node, inputs, results),
+      flops: flopsOf({ ...node, inputs, outputs: results }),
     });
     return results;
   };

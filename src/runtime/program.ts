@@ -7,6 +7,7 @@ import type { PlanData } from "../plan/plan.js";
 import { rangeIn, selectProfile } from "../plan/profiles.js";
 import type { Backend } from "./backend.js";
 import { unify } from "./bind.js";
+import { storedWeightBytes } from "./run-budget.js";
 import { type Stage, stagesOf } from "./stages.js";
 
 export type PluginRunner = (node: CoreNode, inputs: readonly Tensor[]) => Tensor[];
@@ -45,6 +46,7 @@ export function bindInputs(
 
 /** A plan on one backend: what the contexts of an engine share. */
 export class Program {
+  readonly weightBytes: number;
   private readonly stages = new Map<CoreGraph, readonly Stage[]>();
   private readonly optima = new Map<Profile | undefined, Bindings>();
 
@@ -52,7 +54,9 @@ export class Program {
     readonly plan: PlanData,
     readonly backend: Backend,
     readonly runPlugin: PluginRunner,
-  ) {}
+  ) {
+    this.weightBytes = storedWeightBytes(plan.graph);
+  }
 
   stagesOf(graph: CoreGraph): readonly Stage[] {
     const stages = this.stages.get(graph) ?? stagesOf(graph);

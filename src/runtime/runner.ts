@@ -1,6 +1,6 @@
 /** Drives executions on one backend context: checks what goes in, makes the native calls, and hands results over. */
 import { KilnError } from "../base/errors.js";
-import { allocateTensor, copyTensor } from "../base/tensor.js";
+import { allocateTensor, byteSize, copyTensor } from "../base/tensor.js";
 import type { CoreValue } from "../graph/graph.js";
 import type { BoundType } from "../ops/definition.js";
 import { unknownInput } from "../plan/profiles.js";
@@ -8,6 +8,7 @@ import type { RunTensor, RunTimes, Segment } from "./backend.js";
 import { Execution, type ExecutionHooks, type NativeCall, type Work } from "./execution.js";
 import { LayerProfiler, type LayerTime } from "./profiler.js";
 import { bindInputs, type Program } from "./program.js";
+import { RunBudget } from "./run-budget.js";
 import { checkTensor, copyInto, type Destination, isOnDevice, tensorAt, toHost } from "./run-tensors.js";
 import { ScheduleCache } from "./schedule-cache.js";
 
@@ -139,7 +140,7 @@ export class Runner {
     this.times = { uploadMs: 0, computeMs: 0, downloadMs: 0 };
     this.calls = 0;
     this.lastCall = undefined;
-    if (options.profile !== undefined && !(options.profile in (profiles.length > 0 ? profiles : [0]))) {
+    if (options.profile !== undefined && !(options.profile < Math.max(1, profiles.length))) {
       throw new KilnError(
         "INVALID_ARGUMENT",
         `there is no profile ${options.profile}: the plan has ${profiles.length}`,
@@ -179,11 +180,10 @@ export class Runner {
       runPlugin: program.runPlugin,
       onHost,
     };
-    const results = yield* new Execution(this.cache, program.optimumOf(profile, bindings), hooks).runGraph(
-      graph,
-      inputs,
-      bindings,
-    );
+    const inputBytes = inputs.reduce((total, input) => total + byteSize(input), 0);
+    const budget = new RunBudget(inputBytes, program.weightBytes);
+    const execution = new Execution(this.cache, program.optimumOf(profile, bindings), budget, hooks);
+    const results = yield* execution.runGraph(graph, inputs, bindings);
     const handOver = (name: string, result: RunTensor): RunTensor => {
       const target = placed(name, result);
       return target ? copyInto(target, result) : copyTensor(toHost(result));

@@ -2,7 +2,7 @@ import type { Shape } from "../base/tensor.js";
 import { explainViolation } from "../dims/explain.js";
 import type { PlanData } from "../plan/plan.js";
 import type { Backend, BackendContext, Schedule, Segment } from "./backend.js";
-import { type BoundStage, bindStage, type Sizes } from "./bind.js";
+import { type BoundStage, bindStage, type RunState } from "./bind.js";
 import type { Stage } from "./stages.js";
 import { splitIntoTasks, type Task } from "./tasks.js";
 
@@ -33,11 +33,14 @@ export class ScheduleCache {
     this.context = backend.createContext();
   }
 
-  ready(stage: Stage, inputShapes: readonly Shape[], sizes: Sizes): ReadyStage {
+  /** Charges the run's budget for one pass through the stage. */
+  ready(stage: Stage, inputShapes: readonly Shape[], run: RunState): ReadyStage {
     const recent = this.stages.get(stage) ?? new Map<string, ReadyStage>();
     this.stages.set(stage, recent);
-    const key = `${inputShapes.join(";")}|${stage.symbols.map((name) => sizes.bindings.get(name))}`;
-    const ready = recent.get(key) ?? this.prepare(stage, inputShapes, sizes);
+    const key = `${inputShapes.join(";")}|${stage.symbols.map((name) => run.bindings.get(name))}`;
+    const known = recent.get(key);
+    if (known) run.budget.spend(known.bound.cost);
+    const ready = known ?? this.prepare(stage, inputShapes, run);
     recent.delete(key);
     recent.set(key, ready);
     if (recent.size > SHAPES_KEPT_PER_STAGE) {
@@ -48,10 +51,11 @@ export class ScheduleCache {
     return ready;
   }
 
-  private prepare(stage: Stage, inputShapes: readonly Shape[], sizes: Sizes): ReadyStage {
-    const broken = explainViolation(stage.requirements, sizes.bindings);
+  private prepare(stage: Stage, inputShapes: readonly Shape[], run: RunState): ReadyStage {
+    const broken = explainViolation(stage.requirements, run.bindings);
     if (broken) throw broken;
-    const bound = bindStage(stage, inputShapes, sizes, this.plan);
+    const bound = bindStage(stage, inputShapes, run, this.plan);
+    run.budget.spend(bound.cost);
     const tasks = splitIntoTasks(bound, this.backend, stage.followsData);
     const schedules: (Schedule | undefined)[] = [];
     try {

@@ -4,9 +4,10 @@ import { WinogradCost } from "../../dist/backends/cpu/ops/winograd-cost.js";
 import { conv, random, testOnTargets, windowOf } from "./devices.mjs";
 
 // Wider vectors make direct convolution win on layers this small, so Winograd is made to look cheaper throughout.
-const { get: realCycles } = Object.getOwnPropertyDescriptor(WinogradCost.prototype, "cycles");
-mock.getter(WinogradCost.prototype, "cycles", function () {
-  return realCycles.call(this) / 4;
+const { best } = WinogradCost;
+mock.method(WinogradCost, "best", (...args) => {
+  const cost = best(...args);
+  return cost && Object.create(cost, { cycles: { value: cost.cycles / 4 } });
 });
 
 /** Input shape, filters, taps and window. */

@@ -13,7 +13,6 @@ import type { Kernel } from "../target.js";
 import { advance, type Ref } from "../view.js";
 import { cut, type WorkBuilder } from "../work.js";
 import type { ConvLayer } from "./conv-layer.js";
-import { Panels } from "./panels.js";
 import { Multiplier } from "./product.js";
 import { forEachImage, type WindowAxis } from "./window.js";
 import { type Split, WinogradCost } from "./winograd-cost.js";

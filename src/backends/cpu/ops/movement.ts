@@ -1,7 +1,7 @@
 /** Ops that rearrange elements. Most only make a new view, and leave any copy to the kernel that needs a layout. */
-import type { DType } from "../../../base/dtype.js";
 import { elementCount } from "../../../base/tensor.js";
 import type { BoundValue } from "../../../runtime/backend.js";
+import { isExactAsFloat } from "../elementwise.js";
 import { addCopy } from "../loops.js";
 import type { Planner, Planning } from "../planning.js";
 import {
@@ -17,11 +17,7 @@ import {
   withInnermost,
 } from "../view.js";
 
-/** A segment holds all of these as floats, which is exact. */
-const HELD_AS_FLOATS: readonly DType[] = ["float32", "bool", "int8", "uint8", "int16", "uint16"];
-
-const supports = ({ outputs }: { outputs: readonly BoundValue[] }): boolean =>
-  HELD_AS_FLOATS.includes(outputs[0].dtype);
+const supports = ({ outputs }: { outputs: readonly BoundValue[] }): boolean => isExactAsFloat(outputs[0].dtype);
 
 function bindView(p: Planning, [output]: readonly BoundValue[], view: View): string {
   p.bind(output, view);

@@ -47,7 +47,9 @@ export class Panels {
   /** The width that is fastest for about this many rows. Of equals, that which loads least for each FMA. */
   static best(unit: VectorUnit, columns: number, rows: number, mostWidth = Number.POSITIVE_INFINITY): Panels {
     const usual = unit.registers >= 32 ? [4, 3, 2] : [2, 3];
-    const candidates = [...usual, ...(rows <= 2 ? [4] : [])].filter((vectors) => vectors * unit.lanes <= mostWidth).map((vectors) => new Panels(unit, columns, vectors));
+    const candidates = [...usual, ...(rows <= 2 ? [4] : [])]
+      .filter((vectors) => vectors * unit.lanes <= mostWidth)
+      .map((vectors) => new Panels(unit, columns, vectors));
     // Panels of one width are shared out more evenly.
     const cost = (panels: Panels): number =>
       panels.cycles(rows) * (panels.count > 1 && columns % panels.width > 0 ? 1.03 : 1);

@@ -1,0 +1,103 @@
+/** Bounds a run's memory and work by the data behind it, so that a small file on small inputs cannot ask for much. */
+import { located } from "../base/errors.js";
+import { checkLimit, limits } from "../base/limits.js";
+import { byteSize, elementCount } from "../base/tensor.js";
+import type { Attributes, CoreGraph } from "../graph/graph.js";
+import { allGraphs, valuesOf } from "../graph/traverse.js";
+import type { BoundType } from "../ops/definition.js";
+import { definitionOf } from "../ops/registry.js";
+import type { BoundNode, BoundValue } from "./backend.js";
+
+/** Real networks' tensors stay below these multiples of their inputs and of their weights. */
+const [FREE_BYTES_PER_INPUT_BYTE, FREE_BYTES_PER_WEIGHT_BYTE] = [1024, 64];
+
+/** A node on plain numbers. */
+export interface SizedNode {
+  readonly op: string;
+  readonly name: string;
+  readonly attrs: object;
+  readonly inputs: readonly BoundType[];
+  readonly outputs: readonly BoundType[];
+}
+
+export interface Cost {
+  readonly operations: number;
+  /** The most bytes of results that are alive at once, were nothing fused. */
+  readonly peakBytes: number;
+  /** The nodes that a refusal names: the one that works most, and the one at the peak. */
+  readonly heaviest?: string;
+  readonly fullest?: string;
+}
+
+export function flopsOf({ op, attrs, inputs, outputs }: Omit<SizedNode, "name">): number {
+  return Number(definitionOf(op).flops?.(inputs, attrs as Attributes, outputs) ?? 0) || 0;
+}
+
+/** Its arithmetic or the elements that it writes, whichever is more. A size that only data can tell counts as none. */
+export function operationsOf(node: SizedNode): number {
+  return node.outputs.reduce((most, { shape }) => Math.max(most, elementCount(shape) || 0), flopsOf(node));
+}
+
+/** `kept` are the results that outlive the nodes. */
+export function costOf(nodes: readonly BoundNode[], kept: readonly BoundValue[]): Cost {
+  const cost: { -readonly [Key in keyof Cost]: Cost[Key] } = { operations: 0, peakBytes: 0 };
+  const lastReaders = new Map<BoundValue, BoundNode>();
+  for (const node of nodes) for (const input of node.inputs) lastReaders.set(input, node);
+  for (const value of kept) lastReaders.delete(value);
+  const alive = new Set<BoundValue>();
+  let [bytes, mostOperations] = [0, 0];
+  for (const node of nodes) {
+    const operations = operationsOf(node);
+    cost.operations += operations;
+    if (operations > mostOperations) [mostOperations, cost.heaviest] = [operations, node.name];
+    for (const output of node.outputs) {
+      alive.add(output);
+      bytes += byteSize(output);
+    }
+    if (bytes > cost.peakBytes) [cost.peakBytes, cost.fullest] = [bytes, node.name];
+    for (const input of node.inputs)
+      if (lastReaders.get(input) === node && alive.delete(input)) bytes -= byteSize(input);
+  }
+  return cost;
+}
+
+export function storedWeightBytes(graph: CoreGraph): number {
+  const constants = allGraphs(graph).flatMap((each) => valuesOf(each).flatMap(({ constant }) => constant ?? []));
+  return [...new Set(constants)].reduce((total, each) => total + (each.isGenerated ? 0 : each.byteLength), 0);
+}
+
+export class RunBudget {
+  /** Both start below zero, by what the data earns. */
+  private heldBytes: number;
+  private operations: number;
+
+  constructor(inputBytes: number, weightBytes: number) {
+    this.heldBytes = -(FREE_BYTES_PER_INPUT_BYTE * inputBytes + FREE_BYTES_PER_WEIGHT_BYTE * weightBytes);
+    this.operations = -((inputBytes + weightBytes) ** 2);
+  }
+
+  /** Refuses work that would pass a limit, and otherwise counts it. */
+  spend({ operations, peakBytes, heaviest, fullest }: Cost): void {
+    this.operations += operations;
+    const bytes = this.heldBytes + peakBytes;
+    if (bytes <= limits.runBytes && this.operations <= limits.runOperations) return;
+    const beyond = "beyond what its inputs and weights account for";
+    located({ node: fullest }, () =>
+      checkLimit("runBytes", bytes, `the size in bytes of the run's tensors, ${beyond},`),
+    );
+    located({ node: heaviest }, () =>
+      checkLimit("runOperations", this.operations, `the number of operations in the run, ${beyond},`),
+    );
+  }
+
+  /** For one node that runs by itself. */
+  spendOn(node: SizedNode): void {
+    const peakBytes = node.outputs.reduce((total, output) => total + (byteSize(output) || 0), 0);
+    this.spend({ operations: operationsOf(node), peakBytes, heaviest: node.name, fullest: node.name });
+  }
+
+  /** Counts results that the run keeps or, with a negative size, lets go. */
+  hold(bytes: number): void {
+    this.heldBytes += bytes;
+  }
+}
