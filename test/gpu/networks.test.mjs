@@ -42,6 +42,20 @@ test("a pool stays a step of its own where the profile's optimum is odd", () => 
   assertClose(y0, runReference(given, build)[0]);
 });
 
+test("a product with a constant that follows from the sizes works at depths far from the profile's optimum", () => {
+  const inputs = { x: { dtype: "float32", shape: [8, symbol("D")] } };
+  const build = (b, { x }) => matmul(b, x, b.expand(b.scalar(0.5, "float32"), [x.shape[1], 32]));
+  for (const [optimum, depth] of [
+    [16, 200],
+    [512, 16],
+  ]) {
+    const profiles = [{ x: { min: [8, 1], opt: [8, optimum], max: [8, 512] } }];
+    const given = { x: randomTensor([8, depth]) };
+    const { y0 } = withRunner({ inputs, build, profiles }, { mode: "mixed" }, (runner) => runner.runSync(given, {}));
+    assertClose(y0, runReference(given, build)[0], 5e-3);
+  }
+});
+
 test("random tangles of layers agree with the reference", () => {
   for (let seed = 1; seed <= (hasCard ? 48 : 8); seed++) {
     const options = { mode: seed % 3 === 0 ? "single" : "mixed", tier: tiers[seed % tiers.length] };

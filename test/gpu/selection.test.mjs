@@ -30,3 +30,19 @@ test("in an fp16 plan, boxes whose areas would overflow a half are still suppres
   assert.equal(layers.find(({ ops }) => ops.includes("matmul")).device, "cuda:0");
   assert.ok(layers.some((layer) => layer.device === "reference"));
 });
+
+test("remainders of floats run on the host, and those of integers on the card", () => {
+  for (const [dtype, place] of [
+    ["float32", "reference"],
+    ["float16", "reference"],
+    ["int32", "cuda:0"],
+  ]) {
+    const inputs = { x: tensor([2], [7, -7], dtype), y: tensor([2], [-3, 3], dtype) };
+    const graph = coreGraph(inputs, (b, { x, y }) => [b.map("fmod", x, y), b.map("mod", x, y)]);
+    const backend = backendOn(device);
+    const { outputs, layers } = runGraph(graph, inputs, { backend });
+    backend.dispose();
+    assert.deepEqual(outputs.flatMap(valuesOf), [1, -1, -2, 2]);
+    assert.deepEqual([...new Set(layers.map((layer) => layer.device))], [place]);
+  }
+});

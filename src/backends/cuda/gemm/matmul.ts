@@ -72,9 +72,11 @@ export function describeMatmul(
   });
   const product = productAt(result.shape, left.channels);
   const shapeOf = typicalShape(gemm);
+  // A kernel for constant weights is made for their depth, and a constant may follow from the input shapes.
+  const typicalDepth = weights ? left.channels : shapeOf(a)[a.shape.length + depthAxis];
   return {
     product,
-    typical: productAt(shapeOf(result), shapeOf(a)[a.shape.length + depthAxis]),
+    typical: productAt(shapeOf(result), typicalDepth),
     right: weights
       ? constantMatrix(weights, left.channels, product.columns, attrs.transposeB)
       : matrixSource(gemm.view(b), attrs.transposeB ? -1 : -2, leading, batchRank),

@@ -55,10 +55,12 @@ export function planCustomMap(
   planner.emit(step, name, output, [customMapKernel(planner.tier, output, operands, rule)]);
 }
 
+const isIntegral = ({ dtype }: BoundValue): boolean => isArithmetic(dtype) && !isVectorType(dtype);
+
 /** A pointwise node is a step's anchor only where it cannot be inlined. */
 export const pointwise: Lowering<"pointwise"> = {
   supports: (node) =>
-    canInline(node) || (node.attrs.fn in INTEGER_RULES && node.inputs.every(({ dtype }) => isArithmetic(dtype))),
+    canInline(node) || (node.attrs.fn in INTEGER_RULES && node.inputs.every(isIntegral)),
   plan: (planner, { attrs, inputs }, step) =>
     planCustomMap(planner, step, "integer map", inputs, INTEGER_RULES[attrs.fn] as ElementRule),
 };
