@@ -6,7 +6,7 @@ import { lacksCaffemodel } from "../api/random-data.js";
 import type { DType } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import { baseName, withExtension } from "../base/files.js";
-import { HALF_MAX } from "../base/half.js";
+import { fitsHalves, HALF_MAX } from "../base/half.js";
 import { Level, log } from "../base/logger.js";
 import { castTensor, copyTensor, type Tensor } from "../base/tensor.js";
 import { Weights as StoredWeights } from "../base/weights.js";
@@ -80,19 +80,23 @@ function checkWeightType(dtype: DType): void {
   if (dtype !== "float32" && dtype !== "float16") refuse(`weights are stored as FLOAT or HALF, not as ${dtype}`);
 }
 
-/** A blob that half's range cannot hold stays as it is, since infinities in its place would spoil every result. */
+/** A blob that halves cannot hold stays as it is, since infinities or zeros in its place would spoil every result. */
 function storeAsHalves(graph: Graph): void {
   for (const value of [...graph.constants]) {
     const weights = value.constant as StoredWeights;
-    const outliers = weights.floats().filter((each) => !(Math.abs(each) <= HALF_MAX));
-    if (outliers.length > 0) {
-      const problem = `${outliers.length} of the weights ${JSON.stringify(value.name)} overflow HALF, first ${outliers[0]}`;
-      log(Level.Warning, `${problem}. That blob stays FLOAT.`);
-    } else {
+    if (fitsHalves(weights.floats())) {
       const halves = StoredWeights.fromTensor({ dtype: "float16", shape: weights.shape, data: weights.halves() });
       edit.setConstant(value, halves.as("float32"));
+    } else {
+      log(Level.Warning, `${misfitOf(value.name, weights.floats())}. That blob stays FLOAT.`);
     }
   }
+}
+
+function misfitOf(name: string, values: Float32Array): string {
+  const [outliers, what] = [values.filter((each) => !(Math.abs(each) <= HALF_MAX)), JSON.stringify(name)];
+  if (outliers.length === 0) return `The weights ${what} are too small for HALF`;
+  return `${outliers.length} of the weights ${what} overflow HALF, first ${outliers[0]}`;
 }
 
 /** Follows Caffe's behaviour, where TensorRT's parser departed from it. It marks no outputs. */

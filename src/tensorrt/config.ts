@@ -1,6 +1,6 @@
 import { type Profile, type ShapeRange, TimingCache } from "../index.js";
 import { checkProfile } from "../plan/profiles.js";
-import { type Bytes, copyOfBytes, instanceOf, refuse, refuseStrayProperties } from "./checks.js";
+import { type Bytes, copyOfBytes, instanceOf, listOf, refuse, refuseStrayProperties } from "./checks.js";
 import type {
   DeviceType,
   HardwareCompatibilityLevel,
@@ -35,6 +35,7 @@ export class IOptimizationProfile extends Resource {
 
   /** Kept, but not needed: an input that holds sizes may have any values. */
   setShapeInput(input: string, min: Dims, opt: Dims, max: Dims): void {
+    for (const values of [min, opt, max]) listOf(values, "the values");
     this.alive(this.#values).set(input, { min, opt, max });
   }
 

@@ -144,8 +144,9 @@ export class IExecutionContext extends Resource {
   setOutputAllocator(name: string, allocator: IOutputAllocator | null): boolean {
     const binding = this.#binding(name);
     if (binding.isInput) refuse(`${JSON.stringify(name)} is an input`);
-    if (allocator) this.#allocators.set(binding, allocator);
-    else this.#allocators.delete(binding);
+    if (!allocator) this.#allocators.delete(binding);
+    else if (typeof allocator.reallocateOutput === "function") this.#allocators.set(binding, allocator);
+    else refuse("an output allocator needs a reallocateOutput function");
     return true;
   }
 
@@ -155,6 +156,8 @@ export class IExecutionContext extends Resource {
 
   executeAsyncV3(_stream?: unknown): boolean {
     const context = this.#context;
+    if (this.profiler && typeof this.profiler.reportLayerTime !== "function")
+      refuse("a profiler needs a reportLayerTime function", "Pass new Profiler().");
     const inputs = Object.fromEntries(this.#inputs.map((input) => [input.name, this.#inputTensor(input)]));
     const outputs = this.engine.bindings.filter(({ isInput }) => !isInput);
     const placed = outputs

@@ -9,6 +9,7 @@ import { onnxFormat } from "../formats/onnx/index.js";
 import { type Attributes, type CoreValue, Node, Value } from "../graph/graph.js";
 import type { CoreBuilder } from "../ops/builder.js";
 import { invalid } from "../ops/definition.js";
+import { meaningOf } from "./checks.js";
 import type { Dims } from "./weights.js";
 
 /** The ONNX opset in whose operators added layers are expressed. */
@@ -60,12 +61,19 @@ export class LayerBuilder {
         "INVALID_WEIGHTS",
         `${property} has ${given} values, but ${formatShape(shape)} takes ${needed}`,
       );
+    if (dtype && isFloat(flat.dtype) && !isFloat(dtype))
+      invalid(`${property} holds floats, but the input is ${dtype}: cast the input to FLOAT first`);
     return this.b.reshape(this.b.cast(flat, dtype ?? flat.dtype), shape);
   }
 
   /** How many values a property's weights have. */
   weightCount(property: string): number {
     return (this.stored.get(property)?.shape[0] as number | undefined) ?? 0;
+  }
+
+  /** Indices in the type that the layer's `indicesType` asks for. */
+  indices(values: CoreValue, dtype: DType): CoreValue {
+    return this.b.cast(values, meaningOf({ int32: "int32", int64: "int64" } as const, dtype, "indicesType"));
   }
 
   /** The axes in a bit mask. */

@@ -1,6 +1,6 @@
 /** A network's layers: those that a parser made, and the base of those that are added by hand. */
 
-import type { DType } from "../base/dtype.js";
+import { type DType, isDType } from "../base/dtype.js";
 import { Weights as StoredWeights } from "../base/weights.js";
 import type { Lowering, LoweringContext } from "../formats/format.js";
 import { labelOf } from "../formats/lower.js";
@@ -149,6 +149,8 @@ export class ILayer {
   checkProperties(): void {
     const what = `layer ${JSON.stringify(this.name)}`;
     refuseStrayProperties(this, Object.keys(this.#defaults), what);
+    if (this.precision !== null && !isDType(this.precision))
+      refuse(`precision of ${what} must be a member of DataType, but is ${describe(this.precision)}`);
     for (const [key, value] of Object.entries(this)) {
       const usual = this.#defaults[key];
       const isList = Array.isArray(usual) || OPTIONAL_LISTS.includes(key);

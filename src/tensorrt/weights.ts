@@ -44,6 +44,11 @@ export function volume(shape: Dims): number {
   return shape.reduce((count, size) => count * size, 1);
 }
 
+function floatsIn(list: readonly number[]): Float32Array {
+  if (list.every((item) => typeof item === "number")) return Float32Array.from(list);
+  return refuse("a list of weights must hold numbers alone", "Flatten a nested list with flat(Infinity).");
+}
+
 /** A flat array of a data type. The array is not copied, and is read when the network is built. */
 export class Weights {
   readonly dtype: DType;
@@ -52,7 +57,7 @@ export class Weights {
   /** With a data type or nothing, empty weights. */
   constructor(contents: WeightsLike | DType = "float32") {
     if (typeof contents === "string") [this.dtype, this.data] = [contents, new (arrayType(contents))(0)];
-    else if (Array.isArray(contents)) [this.dtype, this.data] = ["float32", Float32Array.from(contents)];
+    else if (Array.isArray(contents)) [this.dtype, this.data] = ["float32", floatsIn(contents)];
     else {
       const { dtype, data } = ArrayBuffer.isView(contents)
         ? { dtype: undefined, data: contents }

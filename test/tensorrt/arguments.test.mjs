@@ -81,6 +81,34 @@ test("so is a wrong object in place of a network, an engine, a config or a cache
   );
 });
 
+test("so is a wrong profiler, output allocator or range of values", (t) => {
+  const { builder, network, build } = scaffold(t);
+  network.markOutput(network.addUnary(network.addInput("x", trt.float32, [1]), "NEG").getOutput(0));
+  const [engine, profile] = [build(), builder.createOptimizationProfile()];
+  const runWith = (change) => (value) => {
+    const context = engine.createExecutionContext();
+    change(context, value);
+    context.executeV2([new Float32Array(1), new Float32Array(1)]);
+  };
+  const calls = [
+    runWith((context, profiler) => Object.assign(context, { profiler })),
+    runWith((context, allocator) => context.setOutputAllocator(engine.getTensorName(1), allocator)),
+    (value) => [profile.setShapeInput("x", value, value, value), profile.getShapeInput("x")],
+  ];
+  assert.deepEqual(
+    calls.flatMap((call, i) => faultsOf(`call ${i}`, call)),
+    [],
+  );
+});
+
+test("setOutputType chooses the type that a layer quantizes to", (t) => {
+  const { network, build } = scaffold(t);
+  const added = network.addQuantize(network.addInput("x", trt.float32, [1]), network.addConstant([], [1]).getOutput(0));
+  added.setOutputType(0, trt.uint8);
+  network.markOutput(added.getOutput(0));
+  assert.deepEqual(infer(build(), [[200]]), [[[1], [200]]]);
+});
+
 test("Dims gives a list, with or without new", () => {
   assert.deepEqual(
     [new trt.Dims4(1, 3, 4, 5), trt.DimsHW(2, 2), new trt.Dims([1, -1])],

@@ -54,13 +54,16 @@ test("a parsed Caffe network has no outputs, and a blob is meant after its last 
   });
 });
 
-test("HALF converts the weights, and reports those that overflow", (t) => {
+test("HALF converts the weights, and reports those that overflow or vanish", (t) => {
   const third = (dtype) =>
     infer(parsed(t, DENSE, caffemodel(denseWeights(1 / 3, 0)), { dtype }).build(), [[1, 0]])[0][1][0];
   assert.deepEqual([third(trt.float32), third(trt.float16)], [Math.fround(1 / 3), 0.333251953125]);
   const { build, warnings } = parsed(t, DENSE, caffemodel(denseWeights(1e6, 1)), { dtype: trt.float16 });
   assert.match(warnings(), /1 of the weights "fc.param0" overflow HALF, first 1000000/);
   assert.deepEqual(infer(build(), [[1, 1]])[0][1], [1000001]);
+  const tiny = parsed(t, DENSE, caffemodel(denseWeights(2 ** -30, 0)), { dtype: trt.float16 });
+  assert.match(tiny.warnings(), /"fc.param0" are too small for HALF/);
+  assert.deepEqual(infer(tiny.build(), [[2 ** 30, 0]])[0][1], [1]);
   assert.throws(() => parsed(t, DENSE, null, { dtype: trt.int8 }), /FLOAT or HALF/);
   assert.match(parsed(t, DENSE, null).warnings(), /weights are random/);
 });

@@ -242,7 +242,10 @@ export class INormalizationLayer extends AddedLayer {
   epsilon = 1e-5;
   /** A bit mask. */
   axes = 0;
-  /** With more than one, the scale and the bias have a value for each group or for each channel. */
+  /**
+   * With more than one, `axes` must hold every axis after the channels, and the scale and the bias have a value for
+   * each group or for each channel.
+   */
   numGroups = 1;
   /** Statistics are always gathered in fp32. */
   computePrecision: DType = "float32";
@@ -251,6 +254,9 @@ export class INormalizationLayer extends AddedLayer {
   lower(layer: LayerBuilder): CoreValue {
     const [{ b }, [x, scale, bias], { numGroups }] = [layer, sameRank(layer.promoted()), this];
     const isGrouped = numGroups !== 1;
+    const [channels, afterChannels] = [1 << 1, 2 ** x.shape.length - (1 << 2)];
+    if (isGrouped && (this.axes & ~channels) !== afterChannels)
+      invalid("with several groups, axes must hold every axis after the channels, and not the batch");
     const values = isGrouped ? layer.onnx("Reshape", [x, [0, numGroups, -1]]) : x;
     const axes = isGrouped ? [2] : layer.axesIn(this.axes);
     const centered = b.sub(values, b.reduce("mean", values, axes));
@@ -297,7 +303,10 @@ export class IQuantizeLayer extends AddedLayer {
   /** @internal */
   lower(layer: LayerBuilder): CoreValue {
     const [{ b, x, inputs }, scale] = [layer, layer.input(1)];
-    const zero = inputs[2] ? b.cast(inputs[2], this.toType) : b.expand(b.scalar(0, this.toType), scale.shape);
+    // Before release 10, the type was chosen with setOutputType. A float type there only pins the layer.
+    const asked = this.outputTypeIsSet(0) ? this.getOutputType(0) : null;
+    const dtype = asked && !isFloat(asked) ? asked : checkDataType(this.toType);
+    const zero = inputs[2] ? b.cast(inputs[2], dtype) : b.expand(b.scalar(0, dtype), scale.shape);
     return layer.onnx("QuantizeLinear", [x, scale, zero], { axis: this.axis });
   }
 }
@@ -316,6 +325,6 @@ export class IDequantizeLayer extends AddedLayer {
   lower(layer: LayerBuilder): CoreValue {
     const { b, x, inputs } = layer;
     const operands = [x, layer.input(1), inputs[2] && b.cast(inputs[2], x.dtype)];
-    return b.cast(layer.onnx("DequantizeLinear", operands, { axis: this.axis }), this.toType);
+    return b.cast(layer.onnx("DequantizeLinear", operands, { axis: this.axis }), checkDataType(this.toType));
   }
 }

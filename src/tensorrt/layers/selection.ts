@@ -38,7 +38,7 @@ export class ITopKLayer extends AddedLayer {
       largest: meaningOf({ MAX: 1, MIN: 0 }, this.op, "the operation"),
     };
     const [values, indices] = layer.onnxResults("TopK", [x, b.dims(layer.sizes(1, [this.k], "k"))], attrs, 2);
-    return [values, b.cast(indices, this.indicesType)];
+    return [values, layer.indices(indices, this.indicesType)];
   }
 }
 
@@ -94,7 +94,7 @@ export class INonZeroLayer extends AddedLayer {
 
   /** @internal */
   lower(layer: LayerBuilder): CoreValue {
-    return layer.b.cast(layer.onnx("NonZero", [layer.x]), this.indicesType);
+    return layer.indices(layer.onnx("NonZero", [layer.x]), this.indicesType);
   }
 }
 
@@ -156,6 +156,6 @@ export class INMSLayer extends AddedLayer {
       layer.onnx("Gather", [rows, layer.onnxResults("TopK", [keys, b.dims([count])], { largest }, 2)[1]]);
     const byScore = sorted(kept, layer.onnx("GatherND", [scores, kept]), 1);
     const byBatch = sorted(byScore, b.reshape(sliceAxis(b, byScore, 1, 0, 1), [count]), 0);
-    return [b.cast(byBatch, this.indicesType), b.dims([count], [], "int32")];
+    return [layer.indices(byBatch, this.indicesType), b.dims([count], [], "int32")];
   }
 }

@@ -50,10 +50,11 @@ export abstract class WindowLayer extends AddedLayer {
   }
 
   /** @internal ONNX's attributes for the window. With `padsToRoundUp`, further padding does the rounding. */
-  protected geometry(window: Dims, padsToRoundUp: boolean): Attributes {
+  protected geometry({ b }: LayerBuilder, window: Dims, padsToRoundUp: boolean): Attributes {
     const mode = meaningOf(PaddingMode, this.paddingMode, "paddingMode");
     const common = { kernel_shape: window, strides: this.strideNd };
     if (mode.startsWith("SAME")) return { ...common, auto_pad: mode };
+    b.check.lengths(window.length, { prePadding: this.prePadding, postPadding: this.postPadding });
     const extra = (axis: number): number => (padsToRoundUp && mode.endsWith("UP") ? this.strideNd[axis] - 1 : 0);
     return { ...common, pads: [...this.prePadding, ...this.postPadding.map((pad, axis) => pad + extra(axis))] };
   }
@@ -106,7 +107,7 @@ export abstract class FilterLayer extends WindowLayer {
     const { numOutputMaps: maps, numGroups: group, kernelSizeNd: window } = this;
     if (![maps, group, ...window].every((size) => Number.isSafeInteger(size) && size > 0) || maps % group !== 0)
       invalid("numOutputMaps, numGroups and the kernel's sizes must be positive, and the groups must divide the maps");
-    const attrs = { ...this.geometry(window, op === "Conv"), group, dilations: this.dilationNd };
+    const attrs = { ...this.geometry(layer, window, op === "Conv"), group, dilations: this.dilationNd };
     return overBatch(layer, window, (x) => {
       // Where the channels are a free size, the kernel's own size tells how many there are.
       const stored = (layer.weightCount("kernel") * group) / window.reduce((count, size) => count * size, maps);
@@ -161,7 +162,7 @@ export class IPoolingLayer extends WindowLayer {
   lower(layer: LayerBuilder): CoreValue {
     const [{ b }, type] = [layer, meaningOf(PoolingType, this.type, "the pooling type")];
     const { windowSizeNd: kernel, paddingMode, blendFactor } = this;
-    const [attrs, countPads] = [this.geometry(kernel, false), !this.averageCountExcludesPadding];
+    const [attrs, countPads] = [this.geometry(layer, kernel, false), !this.averageCountExcludesPadding];
     return overBatch(layer, kernel, (x) => {
       const pool = (kind: "max" | "average"): CoreValue => {
         if (paddingMode.startsWith("SAME"))
@@ -212,12 +213,8 @@ export class IFullyConnectedLayer extends AddedLayer {
       const features = dims.product(x.shape.slice(1));
       const width = typeof features === "number" ? features : Math.floor(layer.weightCount("kernel") / count);
       const operands = [b.reshape(x, [x.shape[0], width]), layer.weights("kernel", [count, width]) ?? noKernel()];
-      return b.reshape(layer.onnx("Gemm", [...operands, layer.weights("bias", [count])], { transB: 1 }), [
-        x.shape[0],
-        count,
-        1,
-        1,
-      ]);
+      const product = layer.onnx("Gemm", [...operands, layer.weights("bias", [count])], { transB: 1 });
+      return b.reshape(product, [x.shape[0], count, 1, 1]);
     });
   }
 }

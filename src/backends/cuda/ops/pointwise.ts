@@ -59,8 +59,7 @@ const isIntegral = ({ dtype }: BoundValue): boolean => isArithmetic(dtype) && !i
 
 /** A pointwise node is a step's anchor only where it cannot be inlined. */
 export const pointwise: Lowering<"pointwise"> = {
-  supports: (node) =>
-    canInline(node) || (node.attrs.fn in INTEGER_RULES && node.inputs.every(isIntegral)),
+  supports: (node) => canInline(node) || (node.attrs.fn in INTEGER_RULES && node.inputs.every(isIntegral)),
   plan: (planner, { attrs, inputs }, step) =>
     planCustomMap(planner, step, "integer map", inputs, INTEGER_RULES[attrs.fn] as ElementRule),
 };
