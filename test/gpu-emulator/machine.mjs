@@ -104,7 +104,7 @@ function parameterMemory({ name, parameters, parameterBytes }, args) {
 /** `args` holds one Uint8Array for each parameter. Clusters lie along x. */
 export function launch(kernel, memory, { args, sharedBytes = 0, ...shape }) {
   const [grid, size] = [extent(shape.grid), extent(shape.block)];
-  const [threads, clusterSize] = [volume(size), shape.cluster?.[0] ?? kernel.clusterSize];
+  const [threads, clusterSize] = [volume(size), shape.cluster?.[0] ?? 1];
   if (threads > kernel.mostThreads || !volume(grid) || grid[0] % clusterSize || Math.max(grid[1], grid[2]) > 65535) {
     throw new Error(`${kernel.name} cannot be launched as ${grid} blocks of ${size} threads`);
   }

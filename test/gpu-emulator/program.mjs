@@ -118,7 +118,6 @@ export function compileKernel(ptx) {
     parameterBytes: parameters.end,
     staticSharedBytes: shared.end,
     mostThreads: Number(/\.maxntid (\d+)/.exec(ptx)?.[1] ?? 1024),
-    clusterSize: Number(/\.reqnctapercluster (\d+)/.exec(ptx)?.[1] ?? 1),
     instructions,
     slots,
   };

@@ -1,13 +1,15 @@
 // Describes single layers, lays out their tensors among guard values, and runs one candidate kernel on them.
+
 import assert from "node:assert/strict";
 import { ConstantStore } from "../../dist/backends/cuda/constants.js";
-import { gemmFamily } from "../../dist/backends/cuda/gemm/index.js";
+import { gemmChoices } from "../../dist/backends/cuda/gemm/index.js";
 import { packingRecipe } from "../../dist/backends/cuda/packing.js";
 import { bytesPerElement } from "../../dist/base/dtype.js";
+import { roundUp } from "../../dist/base/integers.js";
 import { bytesOf, elementCount, numbersOf, tensorFrom } from "../../dist/base/tensor.js";
 import { Weights } from "../../dist/base/weights.js";
 import { apply, argument, evaluator } from "../../dist/expr/expr.js";
-import { lanesOf, roundUp } from "../../dist/kernels/gpu/view.js";
+import { lanesOf } from "../../dist/kernels/gpu/view.js";
 import { broadcastStrides, forEachOffset } from "../../dist/ops/indexing.js";
 import { coreGraph, runReference } from "../support/core.mjs";
 import { assertClose, randomTensor } from "../support/tensors.mjs";
@@ -162,7 +164,7 @@ export class TestLayer {
   }
 
   candidates(facts) {
-    return gemmFamily.candidates(this.gemm, facts, this.tf32).candidates;
+    return gemmChoices(this.gemm, facts, this.tf32).candidates;
   }
 
   /** The launches, and what each allocation must hold before them. */
@@ -172,7 +174,7 @@ export class TestLayer {
     const constant = (owner, key, byteLength, make) => store.intern(owner, key, byteLength, { make });
     const packed = (owner, key, byteLength, describe) =>
       store.intern(owner, key, byteLength, packingRecipe(facts.tier, owner, describe));
-    return candidate.launches({ facts, tf32: this.tf32, constant, packed, scratch, counters });
+    return candidate.launches({ facts, constant, packed, scratch, counters });
   }
 
   expected() {

@@ -1,7 +1,7 @@
 // What the planner offers, for cards that are not here.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { gemmFamily } from "../../dist/backends/cuda/gemm/index.js";
+import { loweringOf } from "../../dist/backends/cuda/ops/index.js";
 import { factsOf } from "../../dist/backends/cuda/tier.js";
 import { TIERS } from "../../dist/kernels/gpu/device.js";
 import { SMALL_CARD } from "../gpu/emulated-device.mjs";
@@ -60,7 +60,8 @@ test("a single wave of Hopper blocks cannot share multiprocessors", () => {
 test("geometry that would overflow coordinates or bloat the weights is declined", () => {
   const supports = (options) => {
     const layer = convolution([1, 8, 1, 1], 8, [1, 1], options);
-    return gemmFamily.supports(new TestLayer(layer, "float16").gemm.step.anchor);
+    const { anchor } = new TestLayer(layer, "float16").gemm.step;
+    return loweringOf(anchor).supports(anchor);
   };
   assert.equal(supports({ op: "convTranspose", stride: 8 }), true);
   assert.equal(supports({ op: "convTranspose", stride: 2 ** 20 }), false);

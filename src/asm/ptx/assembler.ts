@@ -7,8 +7,6 @@ export interface KernelOptions {
   readonly threads?: number;
   /** Blocks that should fit on one multiprocessor. */
   readonly residentBlocks?: number;
-  /** Blocks in a cluster, along x (sm_90). */
-  readonly cluster?: number;
 }
 
 /** One kernel argument, in the order of the launch. */
@@ -157,7 +155,7 @@ export class Assembler {
   /** The text of a module that holds this kernel alone. */
   module(): string {
     const { target, isa } = TARGETS[this.tier];
-    const { threads, residentBlocks, cluster } = this.options;
+    const { threads, residentBlocks } = this.options;
     const parameters = this.parameters.map(({ name, type, size, align }) =>
       type === "bytes" ? `.param .align ${align} .b8 p_${name}[${size}]` : `.param .${type} p_${name}`,
     );
@@ -169,7 +167,6 @@ export class Assembler {
       `.visible .entry ${this.name}(${parameters.join(", ")})`,
       ...(threads ? [`.maxntid ${threads}, 1, 1`] : []),
       ...(residentBlocks ? [`.minnctapersm ${residentBlocks}`] : []),
-      ...(cluster && cluster > 1 ? [`.reqnctapercluster ${cluster}, 1, 1`] : []),
       "{",
       ...[...this.registerCounts].map(([type, count]) => `.reg .${type} %${type}_<${count}>;`),
       ...this.declarations,

@@ -1,8 +1,8 @@
 /** Device data that the host makes: packed weights, tables and counters. */
 
+import { roundUp } from "../../base/integers.js";
 import type { Device, DeviceMemory } from "../../host/cuda/device.js";
 import type { Allocation, Launch, Pointer } from "../../kernels/gpu/launch.js";
-import { roundUp } from "../../kernels/gpu/view.js";
 
 export const ALIGNMENT = 256;
 

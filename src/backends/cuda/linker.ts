@@ -159,7 +159,6 @@ export class Linker {
       ...argument,
       address: this.addressOf(argument.base, place),
       elementStrides: argument.elementStrides ?? argument.sizes.map(() => 1),
-      l2PromotionBytes: argument.l2PromotionBytes ?? 128,
     });
   }
 }

@@ -11,6 +11,7 @@ import type { Planner } from "./planner.js";
 type Readers = ReadonlyMap<BoundValue, readonly FusedStep[]>;
 
 const WORK_CHANNELS_LAST = ["conv", "convTranspose", "pool", "lrn", "gridSample", "roiPool", "roiAlign"];
+/** `undefined` stands for a step without an anchor: a map. */
 const KEEP_THEIR_LAYOUT = [
   undefined,
   "concat",
@@ -51,6 +52,7 @@ export function gatherWishes({ wishes }: Planner, steps: readonly FusedStep[], o
   }
 }
 
+/** Gives each Concat its place, and offers its parts' producers theirs within it, also through reshapes and transposes. */
 export function offerHomes(planner: Planner, steps: readonly FusedStep[], outputs: readonly BoundValue[]): void {
   const readers = readersOf(steps);
   const transposed = new Set(steps.flatMap(({ anchor }) => (anchor?.op === "transpose" ? anchor.outputs : [])));
@@ -66,8 +68,7 @@ export function offerHomes(planner: Planner, steps: readonly FusedStep[], output
     const [result] = anchor.outputs;
     const natural: Layout = images.has(result) ? channelsLast(result.shape) : rowMajor(result.shape);
     const own = readers.get(result) ?? [];
-    const allowsGaps =
-      own.length > 0 && !outputs.includes(result) && own.every((step) => skipsGaps(planner, step, result));
+    const allowsGaps = own.length > 0 && !outputs.includes(result) && own.every((step) => skipsGaps(step, result));
     reserveConcat(planner, anchor, planner.wishes.get(result) ?? natural, allowsGaps);
   }
 }

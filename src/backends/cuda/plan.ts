@@ -66,6 +66,7 @@ function findAttentions(
   return attentions;
 }
 
+/** Needs no device: addresses stay symbolic, and constants are only named. */
 export function planSegment(segment: Segment, settings: PlannerSettings): SegmentPlan {
   const planner = new Planner(settings);
   for (const { constant, varies } of segment.nodes.flatMap((node) => node.inputs)) {

@@ -34,7 +34,6 @@ const MOST_CELLS = 2 ** 31 - 1;
 export class Planner implements Resources {
   readonly facts: DeviceFacts;
   readonly tier: Tier;
-  readonly tf32: boolean;
   readonly tasks: Task[] = [];
   /** The error for a value that a kernel refused, by fault code less one. */
   readonly refusals: ((value: bigint) => KilnError)[] = [];
@@ -56,7 +55,6 @@ export class Planner implements Resources {
   constructor(readonly settings: PlannerSettings) {
     this.facts = settings.facts;
     this.tier = settings.facts.tier;
-    this.tf32 = settings.tf32;
     this.faultRecord = this.counters(FAULT_BYTES);
   }
 

@@ -43,7 +43,7 @@ function rangeOfConstant(weights: Weights): Range {
   return range;
 }
 
-export function isProduct(node: BoundNode | undefined): boolean {
+function isProduct(node: BoundNode | undefined): boolean {
   return node?.op === "conv" || node?.op === "convTranspose" || node?.op === "matmul";
 }
 
@@ -97,11 +97,8 @@ function rangeOfAnchor(node: BoundNode, known: (value: BoundValue) => Range): Ra
     case "reduce":
       return node.attrs.kind === "sum" || node.attrs.kind === "prod" ? UNKNOWN : known(node.inputs[0]);
     case "concat":
-    case "pad": {
-      const parts = node.inputs.filter((input) => node.op === "concat" || !input.constant).map(known);
-      const fills = node.inputs.slice(1).map(known);
-      return rangeOf([...parts, ...fills].flat());
-    }
+    case "pad":
+      return rangeOf(node.inputs.flatMap(known));
     case "pool":
     case "resize":
     case "lrn":

@@ -1,10 +1,12 @@
 /** A planned segment as one CUDA graph, with the transfers around it. */
+
 import { KilnError } from "../../base/errors.js";
+import { roundUp } from "../../base/integers.js";
 import { byteSize, bytesOf } from "../../base/tensor.js";
 import type { DeviceMemory, Graph } from "../../host/cuda/device.js";
 import { FAULT_BYTES } from "../../kernels/gpu/fault.js";
 import type { Allocation } from "../../kernels/gpu/launch.js";
-import { roundUp, type View } from "../../kernels/gpu/view.js";
+import type { View } from "../../kernels/gpu/view.js";
 import type { DeviceTensor, RunTensor, RunTimes, Schedule, StepInfo } from "../../runtime/backend.js";
 import { type Arrangement, arrange } from "./arrangement.js";
 import { CudaBuffer } from "./buffer.js";
@@ -23,6 +25,7 @@ enum Mark {
 /** The card fetches one piece of an input while the next is copied into pinned memory. */
 const PIECE_BYTES = 512 * 1024;
 
+/** A run that took less than this is waited for on the calling thread. */
 const BRIEF_MS = 0.2;
 
 /** Timers are late by up to this, so the last stretch of a run is polled on every turn of the event loop. */

@@ -1,4 +1,4 @@
-/** Where families of kernels plug into the backend. */
+/** What the planner and the kernels for convolutions and matrix products give each other. */
 import type { Weights } from "../../base/weights.js";
 import type { DeviceFacts } from "../../kernels/gpu/device.js";
 import type { Launch, Pointer } from "../../kernels/gpu/launch.js";
@@ -18,9 +18,9 @@ export interface Packing {
   readonly cells: Int32Array;
 }
 
+/** The memory that a candidate may ask for. */
 export interface Resources {
   readonly facts: DeviceFacts;
-  readonly tf32: boolean;
   /**
    * Read-only device data derived from `owner`, such as packed weights. It is made and uploaded when a launch first
    * needs it, once for each owner and key, and shared by all shapes and contexts.
@@ -86,18 +86,4 @@ export interface AttentionStep {
   view(value: BoundValue): View;
   /** Its last axis is packed. */
   readonly output: View;
-}
-
-export interface GemmFamily {
-  /** Whether there is a kernel for this node. */
-  supports(node: BoundNode): boolean;
-  /** Whether there is one for this anchor with this epilogue. */
-  accepts(step: FusedStep): boolean;
-  /** Whether this convolution reads its input as it lies, with any strides and either float type: a first layer. */
-  readsAnyLayout(node: BoundNode, operandType: GemmStep["operandType"], facts: DeviceFacts): boolean;
-  /** Whether this convolution step can be `pooled`. */
-  acceptsPool?(step: FusedStep, operandType: GemmStep["operandType"], facts: DeviceFacts): boolean;
-  candidates(step: GemmStep, facts: DeviceFacts, tf32: boolean): Choices;
-  acceptsAttention?(scores: GemmStep["step"], result: GemmStep["step"], facts: DeviceFacts): boolean;
-  attention?(step: AttentionStep, facts: DeviceFacts): Choices;
 }

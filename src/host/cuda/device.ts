@@ -68,8 +68,6 @@ export interface TensorMapGeometry {
   /** By default all 1. */
   readonly elementStrides?: readonly number[];
   readonly swizzleBytes: 0 | 32 | 64 | 128;
-  /** By default 128. */
-  readonly l2PromotionBytes?: 0 | 64 | 128 | 256;
 }
 
 export interface TensorMapDescription extends Required<TensorMapGeometry> {

@@ -34,7 +34,7 @@ const TENSOR_MAP = {
   alignment: 64,
   dtypes: { float16: 6, float32: 7 },
   swizzles: { 0: 0, 32: 1, 64: 2, 128: 3 },
-  promotions: { 0: 0, 64: 1, 128: 2, 256: 3 },
+  promoteTo128Bytes: 2,
   noInterleave: 0,
   zeroFill: 0,
 } as const;
@@ -126,7 +126,7 @@ class NativeDevice implements Device {
       Uint32Array.from(options.elementStrides),
       TENSOR_MAP.noInterleave,
       TENSOR_MAP.swizzles[options.swizzleBytes],
-      TENSOR_MAP.promotions[options.l2PromotionBytes],
+      TENSOR_MAP.promoteTo128Bytes,
       TENSOR_MAP.zeroFill,
     );
     return map;

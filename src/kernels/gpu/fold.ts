@@ -4,6 +4,7 @@ import { elementCount } from "../../base/tensor.js";
 import type { Expr } from "../../expr/expr.js";
 import { Access, allOf, asFloat, isLive, type Lanes, laneCount, lanesFrom, ONE_LANE } from "./access.js";
 import type { DeviceFacts } from "./device.js";
+import { awaitEarlierKernels } from "./early-start.js";
 import { emitExpression, extreme } from "./expression.js";
 import type { Launch } from "./launch.js";
 import { layoutOf, mergeAxes, paddedAxisOf } from "./layout.js";
@@ -169,7 +170,7 @@ export function foldKernel(problem: FoldProblem, facts: DeviceFacts): Launch {
     );
   };
 
-  source.awaitInputs();
+  awaitEarlierKernels(k);
   for (const { kind, term, scale } of problem.folds) {
     const running = Array.from({ length: teams.laneCount }, () => k.variable("f32", IDENTITIES[kind]));
     forEachElement((site) => {

@@ -24,7 +24,7 @@ export interface TensorMap extends TensorMapGeometry {
 export type Argument = number | { readonly float: number } | Pointer | TensorMap;
 
 export interface Kernel {
-  /** Equal for equal code on one tier. Profiles of outside tools show its start. */
+  /** Equal for equal code on one tier. */
   readonly key: string;
   /** A whole PTX module with one entry. Called once for each key. */
   ptx(): string;

@@ -1,8 +1,10 @@
 /** Views of views: everything that rearranges a tensor without touching memory. */
+
 import { bytesPerElement, type DType } from "../../base/dtype.js";
+import { roundUp } from "../../base/integers.js";
 import { elementCount, type Shape, stridesOf } from "../../base/tensor.js";
 import { advance, type Pointer } from "./launch.js";
-import { lanesOf, roundUp, VECTOR_BYTES, type View } from "./view.js";
+import { lanesOf, VECTOR_BYTES, type View } from "./view.js";
 
 /** How to lay out a new tensor. */
 export interface Layout {

@@ -1,13 +1,15 @@
 /** Kernels in which each result depends on the operands at its own position: arithmetic, casts and layout changes. */
+
 import type { Kernel, Register } from "../../asm/ptx/index.js";
 import { bytesPerElement } from "../../base/dtype.js";
+import { roundUp } from "../../base/integers.js";
 import { type Expr, literal } from "../../expr/expr.js";
 import { laneCount } from "./access.js";
 import type { Tier } from "./device.js";
 import { advance, type Launch } from "./launch.js";
 import { layoutOf, mergeAxes, paddedAxisOf } from "./layout.js";
 import { loadAt, type Sweep, sweep } from "./sweep.js";
-import { lanesOf, roundUp, type View } from "./view.js";
+import { lanesOf, type View } from "./view.js";
 
 /** Batch, pixels and channels, so that a batch of one needs no code of its own. */
 const LEAST_AXES = 3;

@@ -3,6 +3,7 @@ import type { Register } from "../../asm/ptx/index.js";
 import type { Expr } from "../../expr/expr.js";
 import { Access } from "./access.js";
 import type { Tier } from "./device.js";
+import { awaitEarlierKernels } from "./early-start.js";
 import { emitExpression } from "./expression.js";
 import { type Fault, reportUnless } from "./fault.js";
 import { acrossWarp } from "./fold.js";
@@ -63,7 +64,7 @@ export function recurrentKernel(
   const [item, cell] = source.divide(warp, cellCount);
   const load = (view: View, ...coordinates: Register[]): Register => new Access(source, view).element(coordinates);
 
-  source.awaitInputs();
+  awaitEarlierKernels(k);
   const given = load(lengths, item);
   const isValid = k.compare(given, "le", source.long(steps), "u64");
   reportUnless(source, isValid, fault, given);

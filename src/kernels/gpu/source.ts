@@ -2,9 +2,10 @@
  * Writes a kernel and its launch together. Sizes and addresses become parameters as the generator names them, and the
  * text is its own cache key, so launches that differ in nothing else share their code.
  */
-import { Kernel, type Register } from "../../asm/ptx/index.js";
+import { Kernel, type Register, reciprocal } from "../../asm/ptx/index.js";
 import type { Shape } from "../../base/tensor.js";
 import type { Tier } from "./device.js";
+import { startsEarlyOn } from "./early-start.js";
 import type { Argument, Extent, Launch, Pointer } from "./launch.js";
 
 export const BLOCK_THREADS = 256;
@@ -19,16 +20,6 @@ export class Source {
 
   constructor(name: string, tier: Tier) {
     this.k = new Kernel(name, tier, { threads: BLOCK_THREADS, residentBlocks: RESIDENT_BLOCKS });
-  }
-
-  /**
-   * Every block must come here before it touches anything but constants. What precedes this overlaps with the end of
-   * the kernel before.
-   */
-  awaitInputs(): void {
-    if (this.k.tier !== "sm_90") return;
-    this.k.emit("griddepcontrol.wait");
-    this.k.emit("griddepcontrol.launch_dependents");
   }
 
   integer(value: number): Register {
@@ -51,8 +42,7 @@ export class Source {
   /** The quotient and remainder of a number from 0 to 2^31 - 1, by Granlund and Montgomery's multiplication. */
   divide(dividend: Register, divisor: number): [quotient: Register, remainder: Register] {
     const { k } = this;
-    const shift = 32 - Math.clz32(divisor - 1);
-    const multiplier = Number((BigInt(2 ** shift - divisor) << 32n) / BigInt(divisor)) + 1;
+    const { multiplier, shift } = reciprocal(divisor);
     const high = k.compute("mul.hi.u32", "u32", dividend, this.integer(multiplier));
     const quotient = k.compute("shr.u32", "s32", k.add(high, dividend), this.integer(shift));
     return [quotient, k.mad(quotient, this.integer(-divisor), dividend)];
@@ -69,7 +59,7 @@ export class Source {
   launch(grid: Extent): Launch {
     const text = this.k.module();
     const kernel = { key: text, ptx: (): string => text };
-    return { kernel, grid, block: [BLOCK_THREADS], arguments: this.arguments, startsEarly: this.k.tier === "sm_90" };
+    return { kernel, grid, block: [BLOCK_THREADS], arguments: this.arguments, startsEarly: startsEarlyOn(this.k.tier) };
   }
 
   private parameter(value: Argument, type: "s32" | "f32" | "u64"): Register {

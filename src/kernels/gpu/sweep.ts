@@ -4,6 +4,7 @@ import { elementCount } from "../../base/tensor.js";
 import type { Expr } from "../../expr/expr.js";
 import { Access, asFloat, type Lanes, laneCount, lanesFrom, ONE_LANE } from "./access.js";
 import type { Tier } from "./device.js";
+import { awaitEarlierKernels } from "./early-start.js";
 import { emitExpression, hoistLiterals } from "./expression.js";
 import type { Launch } from "./launch.js";
 import { layoutOf } from "./layout.js";
@@ -72,6 +73,7 @@ export function eachLane(site: Site, compute: (site: Site) => Register[]): Regis
   });
 }
 
+/** One thread for each group of lanes of the output, which stores what `compute` and then `formula` give. */
 export function sweep({ name, tier, output, compute, formula, strip, ...options }: Sweep): Launch {
   const source = new Source(name, tier);
   const { k } = source;
@@ -90,7 +92,7 @@ export function sweep({ name, tier, output, compute, formula, strip, ...options 
 
   const site = { source, k, coordinates, lanes };
   options.prefetch?.(site);
-  source.awaitInputs();
+  awaitEarlierKernels(k);
   const computed = compute?.(site);
   const target = new Access(source, output, lanes);
   for (let step = 0; step < (strip?.length ?? 1); step++) {

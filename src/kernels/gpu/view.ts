@@ -25,7 +25,3 @@ export interface View {
 export function lanesOf(dtype: DType): number {
   return VECTOR_BYTES / bytesPerElement(dtype);
 }
-
-export function roundUp(value: number, multiple: number): number {
-  return Math.ceil(value / multiple) * multiple;
-}

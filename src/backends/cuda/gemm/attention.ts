@@ -33,7 +33,7 @@ export function acceptsAttention(scores: GemmStep["step"], result: GemmStep["ste
   );
 }
 
-export function attention({ scores, result, view, output }: AttentionStep): Choices {
+export function attentionChoices({ scores, result, view, output }: AttentionStep): Choices {
   const [first, second] = [scores, result].map(productOf);
   const [batch, [queries, columns]] = [first.outputs[0].shape.slice(0, -2), first.outputs[0].shape.slice(-2)];
   const launches = (resources: Resources): Launch[] => {

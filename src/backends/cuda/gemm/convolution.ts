@@ -1,5 +1,7 @@
 /** Convolutions and transposed convolutions as products. */
+
 import { invariant } from "../../../base/errors.js";
+import { roundUp } from "../../../base/integers.js";
 import { elementCount, type Shape, stridesOf } from "../../../base/tensor.js";
 import type { Weights } from "../../../base/weights.js";
 import { range } from "../../../kernels/gpu/gemm/arguments.js";
@@ -11,13 +13,13 @@ import {
   type Source,
   type WindowAxis,
 } from "../../../kernels/gpu/gemm/product.js";
-import { lanesOf, roundUp, type View } from "../../../kernels/gpu/view.js";
+import { lanesOf, type View } from "../../../kernels/gpu/view.js";
 import type { BoundNodeOf } from "../../../runtime/backend.js";
 import type { GemmStep } from "../step.js";
 import { describeSink, floatTypeOf, type Layer, type SinkAxes, typicalShape } from "./layer.js";
 import type { Filters } from "./packing.js";
 
-type Convolution = BoundNodeOf<"conv"> | BoundNodeOf<"convTranspose">;
+export type Convolution = BoundNodeOf<"conv"> | BoundNodeOf<"convTranspose">;
 
 /**
  * One spatial axis as an ordinary convolution. A transposed one of stride s is s ordinary ones of stride 1, its phases,
@@ -163,24 +165,15 @@ function inputSource(
   };
 }
 
-/** Coordinates are 32-bit, and must not wrap around. */
-const MOST_REACH = 2 ** 28;
 /** A transposed convolution is padded with zero weights to a whole tap for each phase. */
 const MOST_PADDING_FACTOR = 256;
 
+/** The caller has checked that the window's distances fit 32-bit coordinates. */
 export function supportsConvolution(node: Convolution): boolean {
   const { op, attrs, inputs } = node;
-  const axes = axesOf(node);
-  const reaches = [
-    ...attrs.strides,
-    ...attrs.padsBegin,
-    ...attrs.padsEnd,
-    ...axes.map(({ taps, dilation }) => taps * dilation),
-  ];
-  const paddedTaps = elementCount(axes.map(({ taps, phases }) => taps * phases));
+  const paddedTaps = elementCount(axesOf(node).map(({ taps, phases }) => taps * phases));
   return (
     (inputs[1].constant !== undefined || (op === "conv" && attrs.groups === 1)) &&
-    reaches.every((reach) => Math.abs(reach) <= MOST_REACH) &&
     paddedTaps <= MOST_PADDING_FACTOR * elementCount(inputs[1].shape.slice(2))
   );
 }

@@ -41,7 +41,6 @@ const TILED = {
   /** What each step waits with only one stage in flight. */
   shallowRingCycles: 130,
   blockCycles: 84,
-
   patchCycles: 110,
   sliceCycles: 380,
   storeRate: 24,

@@ -5,8 +5,8 @@ import type { DeviceFacts } from "../../../kernels/gpu/device.js";
 import type { FloatType } from "../../../kernels/gpu/gemm/product.js";
 import { STEM_CHANNELS } from "../../../kernels/gpu/gemm/stem.js";
 import type { BoundNode } from "../../../runtime/backend.js";
-import type { GemmFamily, GemmStep } from "../step.js";
-import { acceptsAttention, attention } from "./attention.js";
+import type { FusedStep } from "../../common/fusion.js";
+import type { Choices, GemmStep } from "../step.js";
 import { describeConvolution, supportsConvolution } from "./convolution.js";
 import type { Plan } from "./cost.js";
 import { columnConstant, type Layer } from "./layer.js";
@@ -21,7 +21,7 @@ const MOST_OPERANDS = 4;
 function describe(gemm: GemmStep): Layer {
   const node = gemm.step.anchor;
   if (node.op === "matmul") return describeMatmul(gemm, node);
-  invariant(node.op === "conv" || node.op === "convTranspose", "the family gets only nodes that it supports");
+  invariant(node.op === "conv" || node.op === "convTranspose", "a step's anchor is a product");
   return describeConvolution(gemm, node);
 }
 
@@ -46,42 +46,40 @@ function rank(layer: Layer, operandType: FloatType, facts: DeviceFacts, tf32: bo
   return plans.sort((a, b) => a.cycles - b.cycles);
 }
 
-const isFirstLayer = (node: BoundNode): boolean =>
+/** Such a convolution reads its input as it lies, with any strides and either float type. */
+export const isFirstLayer = (node: BoundNode): boolean =>
   node.op === "conv" && node.attrs.groups === 1 && node.inputs[0].shape[1] <= STEM_CHANNELS;
 
-export const gemmFamily: GemmFamily = {
-  supports(node) {
-    if (node.outputs[0]?.dtype !== "float32") return false;
-    return node.op === "conv" || node.op === "convTranspose" ? supportsConvolution(node) : node.op === "matmul";
-  },
+/** Whether there is a kernel for this convolution, transposed convolution or matrix product. */
+export function supportsProduct(node: BoundNode): boolean {
+  if (node.outputs[0]?.dtype !== "float32") return false;
+  return node.op === "conv" || node.op === "convTranspose" ? supportsConvolution(node) : node.op === "matmul";
+}
 
-  accepts: (step) => (step.epilogue?.operands.length ?? 0) <= MOST_OPERANDS + 1,
+/** Whether the kernels can apply the step's epilogue, whose first operand is the sum itself. */
+export const hasRoomForEpilogue = ({ epilogue }: FusedStep): boolean =>
+  (epilogue?.operands.length ?? 0) <= MOST_OPERANDS + 1;
 
-  readsAnyLayout: isFirstLayer,
+/** Whether this convolution step can be `pooled`. */
+export function acceptsPool({ anchor, epilogue }: FusedStep, operandType: FloatType, { tier }: DeviceFacts): boolean {
+  if (anchor?.op !== "conv" || anchor.outputs[0].shape.length !== 4) return false;
+  if (epilogue?.operands.slice(1).some((value) => !columnConstant(value, 4, 1))) return false;
+  // Of the Hopper kernels only those that load patches can pool, and a separate pool costs less than a slower kernel.
+  const hasPatches =
+    anchor.attrs.strides.every((stride) => stride === 1) && elementCount(anchor.inputs[1].shape.slice(2)) > 1;
+  return tier !== "sm_90" || operandType !== "float16" || hasPatches || isFirstLayer(anchor);
+}
 
-  acceptsPool({ anchor, epilogue }, operandType, { tier }) {
-    if (anchor?.op !== "conv" || anchor.outputs[0].shape.length !== 4) return false;
-    if (epilogue?.operands.slice(1).some((value) => !columnConstant(value, 4, 1))) return false;
-    // Of the Hopper kernels only those that load patches can pool, and a separate pool costs less than a slower kernel.
-    const hasPatches =
-      anchor.attrs.strides.every((stride) => stride === 1) && elementCount(anchor.inputs[1].shape.slice(2)) > 1;
-    return tier !== "sm_90" || operandType !== "float16" || hasPatches || isFirstLayer(anchor);
-  },
-
-  acceptsAttention,
-
-  attention,
-
-  candidates(gemm, facts, tf32) {
-    const layer = describe(gemm);
-    const description = layerKey(layer, gemm.operandType === "float32" && tf32 ? "tf32" : gemm.operandType);
-    const key = JSON.stringify([description, facts]);
-    const plans = ranked.get(key) ?? rank(layer, gemm.operandType, facts, tf32);
-    if (ranked.size >= MOST_REMEMBERED) ranked.clear();
-    ranked.set(key, plans);
-    return {
-      layer: description,
-      candidates: plans.map(({ name, launch }) => ({ name, launches: (resources) => [launch(layer, resources)] })),
-    };
-  },
-};
+/** The kernels that can compute the step, in the cost model's order. */
+export function gemmChoices(gemm: GemmStep, facts: DeviceFacts, tf32: boolean): Choices {
+  const layer = describe(gemm);
+  const description = layerKey(layer, gemm.operandType === "float32" && tf32 ? "tf32" : gemm.operandType);
+  const key = JSON.stringify([description, facts]);
+  const plans = ranked.get(key) ?? rank(layer, gemm.operandType, facts, tf32);
+  if (ranked.size >= MOST_REMEMBERED) ranked.clear();
+  ranked.set(key, plans);
+  return {
+    layer: description,
+    candidates: plans.map(({ name, launch }) => ({ name, launches: (resources) => [launch(layer, resources)] })),
+  };
+}

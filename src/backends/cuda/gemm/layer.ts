@@ -20,7 +20,7 @@ import type { Filters } from "./packing.js";
 
 export interface Layer {
   readonly product: Product;
-  /** The product at the sizes that kernels are chosen for. */
+  /** The product at the sizes that kernels are chosen for. With constant weights, its depth is the real one. */
   readonly typical: Product;
   readonly right: Source | Filters;
   /** What the epilogue reads and writes for each sum. */

@@ -1,5 +1,7 @@
 /** Constant right operands, rearranged once for the kernels. No packing depends on a tile's size. */
+
 import { ARRAY_TYPES, bytesPerElement } from "../../../base/dtype.js";
+import { roundUp } from "../../../base/integers.js";
 import { elementCount } from "../../../base/tensor.js";
 import type { Weights } from "../../../base/weights.js";
 import { range } from "../../../kernels/gpu/gemm/arguments.js";
@@ -17,7 +19,6 @@ import {
 } from "../../../kernels/gpu/gemm/product.js";
 import { PIECE_TAPS, STEM_CHANNELS, stemPositions } from "../../../kernels/gpu/gemm/stem.js";
 import type { Pointer } from "../../../kernels/gpu/launch.js";
-import { roundUp } from "../../../kernels/gpu/view.js";
 import type { Packing, Resources } from "../step.js";
 
 export interface Filters {

@@ -141,6 +141,7 @@ function launch(
   return tiledLaunch(resources.facts.tier, tiling, product, source, sink(resources), split);
 }
 
+/** Every tiling that fits the card, with each useful split of the depth. */
 export function tiledPlans(layer: Layer, operandType: FloatType, facts: DeviceFacts, tf32: boolean): Plan[] {
   return tilings(layer, arithmeticOf(operandType, facts, tf32), facts).flatMap((tiling) => {
     const blocks = elementCount(tileGrid(layer.typical, tiling));

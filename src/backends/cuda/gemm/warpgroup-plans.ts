@@ -1,5 +1,6 @@
 /** Candidates among the Hopper kernels. */
 
+import { roundUp } from "../../../base/integers.js";
 import type { DeviceFacts } from "../../../kernels/gpu/device.js";
 import { blockCount, matrixRowStride } from "../../../kernels/gpu/gemm/hopper/feed.js";
 import { schedule, unitCount, warpgroupLaunch } from "../../../kernels/gpu/gemm/hopper/kernel.js";
@@ -16,7 +17,6 @@ import {
 } from "../../../kernels/gpu/gemm/hopper/layout.js";
 import { BAND, type Product } from "../../../kernels/gpu/gemm/product.js";
 import type { Launch } from "../../../kernels/gpu/launch.js";
-import { roundUp } from "../../../kernels/gpu/view.js";
 import type { Resources } from "../step.js";
 import { type Plan, warpgroupCycles } from "./cost.js";
 import { filtersIn, type Layer } from "./layer.js";
@@ -45,6 +45,7 @@ const MOST_STAGES = 16;
 /** TMA's limits for an im2col map of four axes. */
 const IM2COL = { reach: 127, stride: 8 };
 
+/** The ways in which TMA can load the product's left operand. */
 export function feedsOf(product: Product): FeedKind[] {
   const { left, batch, rows, isPooled } = product;
   const { window } = left;

@@ -1,7 +1,8 @@
 /** Concat as one buffer that its parts' producers write into. Parts that lie elsewhere are copied. */
+import { roundUp } from "../../../base/integers.js";
 import { coincide, type Layout, paddedAxisOf, sliceAlong, viewOf } from "../../../kernels/gpu/layout.js";
 import { clearPadding } from "../../../kernels/gpu/map.js";
-import { lanesOf, roundUp, type View } from "../../../kernels/gpu/view.js";
+import { lanesOf, type View } from "../../../kernels/gpu/view.js";
 import type { BoundNodeOf } from "../../../runtime/backend.js";
 import { stepName } from "../../common/fusion.js";
 import type { Planner } from "../planner.js";

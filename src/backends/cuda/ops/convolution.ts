@@ -3,12 +3,13 @@ import { elementCount, sameItems } from "../../../base/tensor.js";
 import type { View } from "../../../kernels/gpu/view.js";
 import type { BoundValue } from "../../../runtime/backend.js";
 import type { FusedStep } from "../../common/fusion.js";
-import { gemmFamily } from "../gemm/index.js";
+import type { Convolution } from "../gemm/convolution.js";
+import { acceptsPool, isFirstLayer, supportsProduct } from "../gemm/index.js";
 import type { Planner } from "../planner.js";
 import { operandTypeOf } from "../precision.js";
 import { onFloats } from "./lowering.js";
 import { acceptsEpilogue, laidOut, PIXELS, planGemm } from "./product.js";
-import { type Convolution, isDepthwise, isModest, planDepthwise } from "./window.js";
+import { isDepthwise, isModest, planDepthwise } from "./window.js";
 
 function planConvolution(planner: Planner, node: Convolution, step: FusedStep): void {
   if (isDepthwise(node)) {
@@ -16,11 +17,10 @@ function planConvolution(planner: Planner, node: Convolution, step: FusedStep): 
     return;
   }
   const operandType = operandTypeOf(node);
-  const readsAnyLayout = gemmFamily.readsAnyLayout(node, operandType, planner.facts);
   const views = new Map<BoundValue, View>();
   const inputs = node.inputs.map((input, index) => {
     const own = { ...input };
-    const isTakenAsItLies = index === 2 || (index === 0 && readsAnyLayout);
+    const isTakenAsItLies = index === 2 || (index === 0 && isFirstLayer(node));
     views.set(own, isTakenAsItLies ? planner.viewOf(input) : laidOut(planner, input, operandType, PIXELS));
     return own;
   });
@@ -28,11 +28,11 @@ function planConvolution(planner: Planner, node: Convolution, step: FusedStep): 
 }
 
 /** Whether the node reads its first input through `GemmStep.inputChannels`. */
-export function skipsGaps(planner: Planner, { anchor, epilogue }: FusedStep, value: BoundValue): boolean {
+export function skipsGaps({ anchor, epilogue }: FusedStep, value: BoundValue): boolean {
   if (anchor?.op !== "conv" || anchor.attrs.groups !== 1 || isDepthwise(anchor)) return false;
   const isReadOnce = anchor.inputs.lastIndexOf(value) === 0 && !epilogue?.operands.includes(value);
   const hasWeights = anchor.inputs[1].constant !== undefined;
-  return isReadOnce && hasWeights && !gemmFamily.readsAnyLayout(anchor, operandTypeOf(anchor), planner.facts);
+  return isReadOnce && hasWeights && !isFirstLayer(anchor);
 }
 
 /** Whether a step's kernel multiplies halves. */
@@ -55,14 +55,14 @@ export function absorbsPool(planner: Planner, step: FusedStep, { anchor: pool, e
     [kernel, strides].every((each) => sameItems(each, [2, 2])) &&
     elementCount(dilations) === 1 &&
     [...padsBegin, ...padsEnd, ...leftOver].every((each) => each === 0);
-  return isPlain && (gemmFamily.acceptsPool?.(step, operandTypeOf(anchor), planner.facts) ?? false);
+  return isPlain && acceptsPool(step, operandTypeOf(anchor), planner.facts);
 }
 
 export const convolution = {
   supports: (node: Convolution): boolean =>
     onFloats(node) &&
     isModest(node.attrs, node.inputs[1].shape.slice(2)) &&
-    (isDepthwise(node) || gemmFamily.supports(node)),
+    (isDepthwise(node) || supportsProduct(node)),
   accepts: (node: Convolution, step: FusedStep): boolean => isDepthwise(node) || acceptsEpilogue(step),
   plan: planConvolution,
 };

@@ -30,6 +30,7 @@ const TURNS_WHEN_SPLIT = 4;
 /** Positions are folded as float32, which counts exactly this far. */
 const LONGEST_SEARCH = 2 ** 24;
 
+/** Rows that one thread walks alone. Longer ones are left to the reference. */
 const LONGEST_WALK = 4096;
 
 type Program = Pick<FoldProblem, "axes" | "folds" | "result" | "isPerElement">;

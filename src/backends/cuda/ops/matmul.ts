@@ -4,10 +4,10 @@ import { axesOf, rowMajor, transposeView } from "../../../kernels/gpu/layout.js"
 import type { View } from "../../../kernels/gpu/view.js";
 import type { BoundNode, BoundNodeOf, BoundValue } from "../../../runtime/backend.js";
 import type { FusedStep } from "../../common/fusion.js";
-import { gemmFamily } from "../gemm/index.js";
+import { acceptsAttention, attentionChoices } from "../gemm/attention.js";
+import { supportsProduct } from "../gemm/index.js";
 import type { Planner } from "../planner.js";
 import { operandTypeOf } from "../precision.js";
-import type { Choices } from "../step.js";
 import { always, type Lowering, onFloats } from "./lowering.js";
 import {
   acceptsEpilogue,
@@ -32,7 +32,7 @@ function withTurnedInput(node: BoundNodeOf<"matmul">, index: number): BoundNodeO
 }
 
 export const matmul: Lowering<"matmul"> = {
-  supports: (node) => onFloats(node) && gemmFamily.supports(node),
+  supports: (node) => onFloats(node) && supportsProduct(node),
   accepts: (_node, step) => acceptsEpilogue(step),
   plan(planner, node, step) {
     const operandType = operandTypeOf(node);
@@ -68,7 +68,7 @@ export function isAttention(planner: Planner, [scores, softmax, result]: Attenti
     last.inputs.lastIndexOf(shares) === 0 &&
     !result.epilogue?.operands.includes(shares) &&
     [first, last].every((product) => operandTypeOf(product) === "float16") &&
-    (gemmFamily.acceptsAttention?.(withAnchor(scores, first), withAnchor(result, last), planner.facts) ?? false)
+    acceptsAttention(withAnchor(scores, first), withAnchor(result, last), planner.facts)
   );
 }
 
@@ -89,5 +89,5 @@ export function planAttention(planner: Planner, steps: Attention): void {
     output,
   };
   const whole = { ...result, nodes: steps.flatMap((step) => step.nodes) };
-  emitChoice(planner, whole, views.values(), output, gemmFamily.attention?.(problem, planner.facts) as Choices);
+  emitChoice(planner, whole, views.values(), output, attentionChoices(problem));
 }

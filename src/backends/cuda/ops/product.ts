@@ -1,11 +1,13 @@
 /** Brings the tensors of convolutions and matrix products into the layouts that the GEMM kernels take. */
+
 import type { DType } from "../../../base/dtype.js";
+import { roundUp } from "../../../base/integers.js";
 import { type Shape, sameItems } from "../../../base/tensor.js";
 import { channelsLast, type Layout, rowMajor, viewOf } from "../../../kernels/gpu/layout.js";
-import { lanesOf, roundUp, type View } from "../../../kernels/gpu/view.js";
+import { lanesOf, type View } from "../../../kernels/gpu/view.js";
 import type { BoundNode, BoundValue } from "../../../runtime/backend.js";
 import type { FusedStep } from "../../common/fusion.js";
-import { gemmFamily } from "../gemm/index.js";
+import { gemmChoices, hasRoomForEpilogue } from "../gemm/index.js";
 import type { Planner } from "../planner.js";
 import { operandTypeOf } from "../precision.js";
 import type { Choices } from "../step.js";
@@ -34,6 +36,7 @@ export function regular(view: View, form: Form): View {
   return viewOf(view.dtype, view.pointer, view.shape, strides, view.packedAxis);
 }
 
+/** Whether the kernels can take the view as it lies. */
 export function fits(view: View, form: Form): boolean {
   const { shape, strides } = regular(view, form);
   const [packedAxis, ...outer] = form.layout(shape).order.toReversed();
@@ -46,6 +49,7 @@ export function fits(view: View, form: Form): boolean {
   );
 }
 
+/** The value in this type and form: a view that there is, or else a copy. */
 export function laidOut(planner: Planner, value: BoundValue, dtype: DType, form: Form): View {
   return regular(
     planner.conform(value, dtype, form.layout(value.shape), (view) => fits(view, form)),
@@ -101,7 +105,7 @@ export function planGemm(
     view: (value: BoundValue): View => views.get(value) as View,
     pooled: step.nodes[step.nodes.length - 1].op === "pool",
   };
-  emitChoice(planner, step, views.values(), output, gemmFamily.candidates(problem, planner.facts, planner.tf32));
+  emitChoice(planner, step, views.values(), output, gemmChoices(problem, planner.facts, planner.settings.tf32));
 }
 
-export const acceptsEpilogue = (step: FusedStep): boolean => onFloats(step) && gemmFamily.accepts(step);
+export const acceptsEpilogue = (step: FusedStep): boolean => onFloats(step) && hasRoomForEpilogue(step);

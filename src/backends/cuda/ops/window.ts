@@ -7,11 +7,10 @@ import { lrnKernel, poolIndicesKernel, poolKernel } from "../../../kernels/gpu/w
 import type { BoundWindow } from "../../../ops/window.js";
 import type { BoundNodeOf } from "../../../runtime/backend.js";
 import type { FusedStep } from "../../common/fusion.js";
+import type { Convolution } from "../gemm/convolution.js";
 import type { Planner } from "../planner.js";
 import { planReduction } from "./fold.js";
 import { always, type Lowering, onFloats, tensorsOf } from "./lowering.js";
-
-export type Convolution = BoundNodeOf<"conv"> | BoundNodeOf<"convTranspose">;
 
 const RESULTS_TO_FILL_MULTIPROCESSOR = 8192;
 

@@ -58,13 +58,6 @@ export function defineKernel<Tree>(definition: KernelDefinition<Tree>): Pick<Lau
   return { kernel: { key: `${name} ${JSON.stringify([options, identity, structure])}`, ptx }, arguments: leaves };
 }
 
-/** On Hopper a kernel starts early. Here it waits for its inputs, and lets the next one start. */
-export function awaitEarlierKernels(k: Kernel): void {
-  if (k.tier !== "sm_90") return;
-  k.emit("griddepcontrol.wait");
-  k.emit("griddepcontrol.launch_dependents");
-}
-
 /** A size that a kernel divides by, with the constants that turn the division into a multiplication. */
 export interface Divisor {
   readonly value: number;

@@ -2,21 +2,16 @@
  * softmax(Q K^T) V in one kernel, on halves. A block takes 64 queries through all keys, 64 at a time, and keeps each
  * query's running maximum and total, so the scores stay in float32 registers and never reach memory.
  */
+
 import { at, type Kernel, type Register, type Tier } from "../../../asm/ptx/index.js";
+import { roundUp } from "../../../base/integers.js";
 import { elementCount } from "../../../base/tensor.js";
 import { isAtLeast } from "../device.js";
+import { awaitEarlierKernels, startsEarlyOn } from "../early-start.js";
 import type { Launch } from "../launch.js";
-import { roundUp, VECTOR_BYTES } from "../view.js";
+import { VECTOR_BYTES } from "../view.js";
 import { Adjuster, type AdjustmentTree, adjustmentTree, type Placement } from "./adjuster.js";
-import {
-  awaitEarlierKernels,
-  type Divisor,
-  defineKernel,
-  type InRegisters,
-  innerDivisors,
-  range,
-  unravel,
-} from "./arguments.js";
+import { type Divisor, defineKernel, type InRegisters, innerDivisors, range, unravel } from "./arguments.js";
 import { Epilogue, type SinkTree, sinkTree } from "./epilogue.js";
 import { emitColumnAt, Gather, type SourceTree, sourceTree, swizzled } from "./gather.js";
 import { loadMatrices, multiplyFragments, multiplyTiles } from "./multiply.js";
@@ -271,6 +266,6 @@ export function attentionLaunch(tier: Tier, { scores, keys, adjustment, values, 
     grid: [elementCount(tiles)],
     block: [THREADS],
     sharedBytes: attentionSharedBytes(keys.channels, values.channels),
-    startsEarly: tier === "sm_90",
+    startsEarly: startsEarlyOn(tier),
   };
 }

@@ -1,9 +1,9 @@
 /** Which row of the product a flat index stands for. */
-import type { Kernel, Register } from "../../../asm/ptx/index.js";
-import { elementCount } from "../../../base/tensor.js";
-import { roundUp } from "../view.js";
-import { type Divisor, type InRegisters, innerDivisors, unravel } from "./arguments.js";
 
+import type { Kernel, Register } from "../../../asm/ptx/index.js";
+import { roundUp } from "../../../base/integers.js";
+import { elementCount } from "../../../base/tensor.js";
+import { type Divisor, type InRegisters, innerDivisors, unravel } from "./arguments.js";
 import type { Product } from "./product.js";
 
 /** Where rows are a rectangle of pixels, this many are side by side: a fragment of 16 rows is then two lines. */

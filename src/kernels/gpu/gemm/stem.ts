@@ -2,26 +2,18 @@
  * First layers on tensor cores. With so few channels, gathering costs more than multiplying. So a block converts its
  * patch of the image once, to four halves a pixel, and a thread's share of each `mma` is then one pixel under one tap.
  */
+
 import { at, type Kernel, type Register, type Tier } from "../../../asm/ptx/index.js";
 import { bytesPerElement } from "../../../base/dtype.js";
+import { roundUp } from "../../../base/integers.js";
 import { elementCount } from "../../../base/tensor.js";
+import { awaitEarlierKernels, startsEarlyOn } from "../early-start.js";
 import type { Launch, Pointer } from "../launch.js";
-import { roundUp } from "../view.js";
-import {
-  awaitEarlierKernels,
-  type Divisor,
-  defineKernel,
-  dot,
-  type InRegisters,
-  innerDivisors,
-  range,
-  unravel,
-} from "./arguments.js";
+import { type Divisor, defineKernel, dot, type InRegisters, innerDivisors, range, unravel } from "./arguments.js";
 import { Epilogue, type SinkTree, sinkTree } from "./epilogue.js";
 import { multiplyFragments } from "./multiply.js";
 import { BAND, type Product, RUN, type Sink, type Source, tapCount } from "./product.js";
 import { pixelRow, type RowsTree, rowsTree } from "./rows.js";
-
 import { loadElement, loadWords, Sums, toFloats, toWords } from "./vectors.js";
 
 export const STEM_CHANNELS = 4;
@@ -178,6 +170,6 @@ export function stemLaunch(tier: Tier, product: Product, weights: Pointer, sink:
     }),
     grid: [elementCount(tiles)],
     block: [THREADS],
-    startsEarly: tier === "sm_90",
+    startsEarly: startsEarlyOn(tier),
   };
 }

@@ -1,7 +1,6 @@
 /** What the multiplying warpgroups do with one tile. */
 import type { Kernel, Register } from "../../../../asm/ptx/index.js";
 import { range } from "../arguments.js";
-
 import type { Sums } from "../vectors.js";
 import { blockExtent, rowBytesOf, sharedLayout, unitTaps, type WarpgroupTiling } from "./layout.js";
 import { type RingCursor, release } from "./ring.js";

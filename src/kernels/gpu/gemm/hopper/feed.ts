@@ -1,10 +1,10 @@
 /** The left operand's way into shared memory by TMA, in blocks of 64 rows, and which rows of the sink those are. */
+
 import { at, type Kernel, type Register } from "../../../../asm/ptx/index.js";
+import { roundUp } from "../../../../base/integers.js";
 import { elementCount } from "../../../../base/tensor.js";
 import type { TensorMap } from "../../launch.js";
-import { roundUp } from "../../view.js";
 import { type Divisor, type InRegisters, innerDivisors, unravel } from "../arguments.js";
-
 import { flatStride, type Product, RUN } from "../product.js";
 import { pixelRow, type Row, type RowsTree, rowsTree, sinkRow } from "../rows.js";
 import { BLOCK_ROWS, blockExtent, type FeedKind, PATCH_SIDE, rowBytesOf, type WarpgroupTiling } from "./layout.js";

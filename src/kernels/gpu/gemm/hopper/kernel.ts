@@ -4,24 +4,24 @@
  */
 import { at, type Kernel, type Register } from "../../../../asm/ptx/index.js";
 import type { DeviceFacts } from "../../device.js";
+import { awaitEarlierKernels } from "../../early-start.js";
 import type { Launch, Pointer } from "../../launch.js";
-
-import {
-  awaitEarlierKernels,
-  type Divisor,
-  defineKernel,
-  divide,
-  divisor,
-  type InRegisters,
-  range,
-} from "../arguments.js";
+import { type Divisor, defineKernel, divide, divisor, type InRegisters, range } from "../arguments.js";
 import { Epilogue, type SinkTree, sinkTree } from "../epilogue.js";
 import { BAND, type Product, RUN, type Sink, tapCount } from "../product.js";
 import { Sums } from "../vectors.js";
 import { multiplyUnits } from "./consumer.js";
 import { Exchange } from "./exchange.js";
 import { blockCount, Feed, type FeedTree, feedTree } from "./feed.js";
-import { registerPlan, rowBytesOf, sharedLayout, tileBlocks, unitTaps, type WarpgroupTiling } from "./layout.js";
+import {
+  BLOCK_ROWS,
+  registerPlan,
+  rowBytesOf,
+  sharedLayout,
+  tileBlocks,
+  unitTaps,
+  type WarpgroupTiling,
+} from "./layout.js";
 import { initializeRing, RingCursor, type RingPlace } from "./ring.js";
 
 /** For each chunk of channels and each tap, a swizzled row for each column, in the order of `columnAt`. */
@@ -44,7 +44,6 @@ interface Tree {
 
 class Generator {
   private readonly feed: Feed;
-
   private readonly pixels: RingPlace;
   private readonly weights: RingPlace;
   private readonly exchange?: Exchange;
@@ -63,7 +62,6 @@ class Generator {
       return { data: k.add(shared, data), stageBytes, stages, barriers: k.add(shared, barriers) };
     };
     this.feed = new Feed(k, tiling, tree.feed);
-
     this.pixels = ring(0, layout.pixelStageBytes, pixelStages, layout.barriers);
     this.weights = ring(layout.weights, layout.weightStageBytes, weightStages, layout.barriers + 16 * pixelStages);
     if (split > 1) this.exchange = new Exchange(k, tiling, shared);
@@ -241,7 +239,7 @@ export function warpgroupLaunch(
   };
   return {
     ...defineKernel({
-      name: `wgmma_${tiling.feed}_${64 * tileBlocks(tiling)}x${tiling.columns}`,
+      name: `wgmma_${tiling.feed}_${BLOCK_ROWS * tileBlocks(tiling)}x${tiling.columns}`,
       tier: "sm_90",
       options: { threads, residentBlocks: tiling.resident },
       identity: tiling,

@@ -1,5 +1,5 @@
 /** The choices that make a Hopper kernel, and where they put things in shared memory. */
-import { roundUp } from "../../view.js";
+import { roundUp } from "../../../../base/integers.js";
 import { LINE_PIXELS } from "../rows.js";
 
 /** Rows in one `wgmma`, which we call a block. */

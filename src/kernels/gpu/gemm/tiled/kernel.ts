@@ -2,17 +2,10 @@
 import type { Kernel, Register, Tier } from "../../../../asm/ptx/index.js";
 import { elementCount } from "../../../../base/tensor.js";
 import { isAtLeast } from "../../device.js";
+import { awaitEarlierKernels, startsEarlyOn } from "../../early-start.js";
 import type { Launch } from "../../launch.js";
 import { VECTOR_BYTES } from "../../view.js";
-import {
-  awaitEarlierKernels,
-  type Divisor,
-  defineKernel,
-  type InRegisters,
-  innerDivisors,
-  range,
-  unravel,
-} from "../arguments.js";
+import { type Divisor, defineKernel, type InRegisters, innerDivisors, range, unravel } from "../arguments.js";
 import { Epilogue, type SinkTree, sinkTree } from "../epilogue.js";
 import { emitColumnAt, type SourceTree, sourceTree } from "../gather.js";
 import { multiplyTiles } from "../multiply.js";
@@ -158,6 +151,6 @@ export function tiledLaunch(
     grid: [elementCount(tiles), parts],
     block: [threads],
     sharedBytes: sharedBytes(tiling),
-    startsEarly: tier === "sm_90",
+    startsEarly: startsEarlyOn(tier),
   };
 }

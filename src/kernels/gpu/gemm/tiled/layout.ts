@@ -1,7 +1,9 @@
 /** The choices that make a tiled kernel, and the sizes that follow from them. */
+
 import { bytesPerElement } from "../../../../base/dtype.js";
+import { roundUp } from "../../../../base/integers.js";
 import { elementCount } from "../../../../base/tensor.js";
-import { roundUp, VECTOR_BYTES } from "../../view.js";
+import { VECTOR_BYTES } from "../../view.js";
 import { type Arithmetic, tileType } from "../multiply.js";
 import { depthOf, type Product, tapCount } from "../product.js";
 import { indexCount, LINE_PIXELS, rowsTree } from "../rows.js";
