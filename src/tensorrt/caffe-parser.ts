@@ -1,5 +1,4 @@
 import { openFile } from "#host";
-import { publicAttribute } from "../api/graph-values.js";
 import { sourceOf } from "../api/model.js";
 import { loweringThrough, pluginFor } from "../api/plugins.js";
 import { lacksCaffemodel } from "../api/random-data.js";
@@ -8,7 +7,7 @@ import { KilnError } from "../base/errors.js";
 import { baseName, withExtension } from "../base/files.js";
 import { fitsHalves, HALF_MAX } from "../base/half.js";
 import { Level, log } from "../base/logger.js";
-import { castTensor, copyTensor, type Tensor } from "../base/tensor.js";
+import { castTensor, type Tensor } from "../base/tensor.js";
 import { Weights as StoredWeights } from "../base/weights.js";
 import { caffeFormat } from "../formats/caffe/index.js";
 import { fillAbsentWeights } from "../formats/caffe/random-weights.js";
@@ -17,49 +16,19 @@ import * as edit from "../graph/edit.js";
 import type { Graph, Node } from "../graph/graph.js";
 import { findValue } from "../graph/traverse.js";
 import { loadMeanSync, loadModelSync, type Model, type Plugin } from "../index.js";
+import {
+  type ICaffePluginFactory,
+  type ICaffePluginFactoryExt,
+  type ICaffePluginFactoryV2,
+  pluginFromFactory,
+} from "./caffe-factories.js";
 import { type Bytes, copyOfBytes, refuse, refuseStrayProperties } from "./checks.js";
 import { logging } from "./logger.js";
 import { checkNetwork, type INetworkDefinition } from "./network.js";
 import { type NetworkState, setLowering } from "./network-state.js";
 import { flawsIn } from "./parsing.js";
-import { checkPlugin, guarded, type PluginParameters, variantOf } from "./plugins.js";
 import { Resource } from "./resource.js";
 import type { ITensor } from "./tensor.js";
-
-/** `weights` are the layer's blobs, which the plugin also gets as its last inputs. `parameters` are its prototxt fields. */
-export interface PluginMaker {
-  createPlugin(layerName: string, weights: readonly Tensor[], parameters: PluginParameters): Plugin;
-}
-
-export interface ICaffePluginFactory extends PluginMaker {
-  isPlugin(layerName: string): boolean;
-}
-
-export interface ICaffePluginFactoryExt extends PluginMaker {
-  isPluginExt(layerName: string): boolean;
-  isPlugin?(layerName: string): boolean;
-}
-
-export interface ICaffePluginFactoryV2 extends PluginMaker {
-  isPluginV2(layerName: string): boolean;
-}
-
-/** Asks a factory of any generation for a layer's plugin. */
-export function pluginFromFactory(
-  factory: PluginMaker,
-  name: string,
-  weights: () => Tensor[],
-  parameters: PluginParameters,
-): Plugin | undefined {
-  const asked = factory as Partial<ICaffePluginFactoryExt & ICaffePluginFactoryV2>;
-  const questions = [asked.isPluginV2, asked.isPluginExt, asked.isPlugin].filter((question) => question !== undefined);
-  if (questions.length === 0) refuse("a plugin factory needs isPluginV2, isPluginExt or isPlugin");
-  return guarded("the plugin factory", name, () =>
-    questions.some((question) => question.call(factory, name))
-      ? checkPlugin(factory.createPlugin(name, weights(), parameters))
-      : undefined,
-  );
-}
 
 export class IBlobNameToTensor {
   readonly #network: NetworkState;
@@ -153,12 +122,9 @@ export class CaffeParser extends Resource {
 
   #pluginOf(node: Node, source: ModelWithPlugins): Plugin | undefined {
     const { pluginNamespace: namespace, pluginFactoryV2, pluginFactoryExt, pluginFactory } = this;
-    const blobs = (): Tensor[] =>
-      node.inputs.flatMap((input) => (input?.constant ? copyTensor(input.constant.tensor()) : []));
     for (const factory of [pluginFactoryV2, pluginFactoryExt, pluginFactory]) {
-      const plugin =
-        factory && pluginFromFactory(factory, node.name, blobs, publicAttribute(node.attrs) as PluginParameters);
-      if (plugin) return variantOf(plugin, { namespace: plugin.namespace ?? namespace });
+      const plugin = factory && pluginFromFactory(factory, node, node.attrs, namespace);
+      if (plugin) return plugin;
     }
     if (!namespace || caffeFormat.loweringOf(node, source)) return undefined;
     const registered = pluginFor({ ...node, attrs: { plugin_namespace: namespace } });

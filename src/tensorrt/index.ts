@@ -3,14 +3,8 @@ import { DataType } from "./enums.js";
 
 export { KilnError, registerPlugin, sizes } from "../index.js";
 export { Builder, type DeviceOptions } from "./builder.js";
-export {
-  CaffeParser,
-  IBlobNameToTensor,
-  type ICaffePluginFactory,
-  type ICaffePluginFactoryExt,
-  type ICaffePluginFactoryV2,
-  shutdownProtobufLibrary,
-} from "./caffe-parser.js";
+export type { ICaffePluginFactory, ICaffePluginFactoryExt, ICaffePluginFactoryV2 } from "./caffe-factories.js";
+export { CaffeParser, IBlobNameToTensor, shutdownProtobufLibrary } from "./caffe-parser.js";
 export { IBuilderConfig, IOptimizationProfile, ITimingCache } from "./config.js";
 export { IExecutionContext, type IOutputAllocator, IProfiler, type Memory, Profiler } from "./context.js";
 export { ICudaEngine } from "./engine.js";

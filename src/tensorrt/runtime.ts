@@ -1,36 +1,20 @@
-import { publicAttribute } from "../api/graph-values.js";
 import { dataOf } from "../api/plan.js";
-import { copyTensor, type Tensor } from "../base/tensor.js";
 import { allNodes } from "../graph/traverse.js";
 import { loadPlanSync, type Plan, type Plugin } from "../index.js";
 import { isOp } from "../ops/infer.js";
 import type { DeviceOptions } from "./builder.js";
-import {
-  type ICaffePluginFactory,
-  type ICaffePluginFactoryExt,
-  type ICaffePluginFactoryV2,
-  pluginFromFactory,
-} from "./caffe-parser.js";
+import { type CaffePluginFactory, pluginFromFactory } from "./caffe-factories.js";
 import { type Bytes, copyOfBytes } from "./checks.js";
 import { ICudaEngine } from "./engine.js";
 import { checkLogger, type ILogger } from "./logger.js";
-import { dispatching, getPluginRegistry, type IPluginRegistry, type PluginParameters, variantOf } from "./plugins.js";
+import { dispatching, getPluginRegistry, type IPluginRegistry } from "./plugins.js";
 import { Resource } from "./resource.js";
 
-type Factory = ICaffePluginFactory | ICaffePluginFactoryExt | ICaffePluginFactoryV2;
-
-function pluginsFrom(factory: Factory, plan: Plan): Plugin[] {
+function pluginsFrom(factory: CaffePluginFactory, plan: Plan): Plugin[] {
   const entries = allNodes(dataOf(plan).graph).flatMap((node): [string, Plugin][] => {
     if (!isOp(node, "plugin")) return [];
-    const blobs = (): Tensor[] =>
-      node.inputs.flatMap(({ constant }) => (constant ? copyTensor(constant.tensor()) : []));
-    const plugin = pluginFromFactory(
-      factory,
-      node.name,
-      blobs,
-      publicAttribute(node.attrs.parameters) as PluginParameters,
-    );
-    return plugin ? [[node.name, variantOf(plugin, { namespace: plugin.namespace ?? node.attrs.namespace })]] : [];
+    const plugin = pluginFromFactory(factory, node, node.attrs.parameters, node.attrs.namespace);
+    return plugin ? [[node.name, plugin]] : [];
   });
   return dispatching(new Map(entries));
 }
@@ -49,7 +33,7 @@ export class Runtime extends Resource {
   }
 
   /** A plan holds no code, so its plugins come from the registry, or from the factory that made them for the parser. */
-  deserializeCudaEngine(serializedEngine: Bytes, pluginFactory?: Factory | null): ICudaEngine {
+  deserializeCudaEngine(serializedEngine: Bytes, pluginFactory?: CaffePluginFactory | null): ICudaEngine {
     const plan = loadPlanSync(copyOfBytes(this.alive(serializedEngine), "a plan"));
     const plugins = pluginFactory ? pluginsFrom(pluginFactory, plan) : [];
     return new ICudaEngine(plan, { ...this.#options, plugins }, this.logger);

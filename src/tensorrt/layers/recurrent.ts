@@ -4,7 +4,7 @@ import { KilnError } from "../../base/errors.js";
 import { formatShape } from "../../base/tensor.js";
 import * as dims from "../../dims/index.js";
 import type { CoreValue, Value } from "../../graph/graph.js";
-import { recurrentLayer } from "../../ops/composite/recurrent.js";
+import { type RecurrentLayer, recurrentLayer } from "../../ops/composite/recurrent.js";
 import { filled, sliceAxis } from "../../ops/composite/shapes.js";
 import { invalid } from "../../ops/definition.js";
 import { meaningOf, refuse } from "../checks.js";
@@ -29,6 +29,63 @@ const keyOf = (part: Part, index: number, gate: string, isW: boolean): string =>
 
 function identity(size: number): Weights {
   return new Weights(Float32Array.from({ length: size * size }, (_, i) => +(i % (size + 1) === 0)));
+}
+
+type Joined = Pick<RecurrentLayer, "weights" | "recurrence" | "bias" | "resetBias">;
+
+/** Joins the gates' weights into the operands of the core op, and notes which of them it never needed. */
+class GateWeights {
+  readonly unused: Set<string>;
+
+  constructor(
+    private readonly layer: LayerBuilder,
+    private readonly parts: ReadonlyMap<string, Weights>,
+    private readonly kind: (typeof CELLS)[RNNOperation],
+    private readonly size: number,
+    private readonly passes: number,
+  ) {
+    this.unused = new Set(parts.keys());
+  }
+
+  /** Of the layers from `first` on, one for each direction. With `skips`, the input goes to each gate as it is. */
+  of(first: number, features: number, skips: boolean): Joined {
+    const { size, passes } = this;
+    const { b, x } = this.layer;
+    const [inputBias, recurrentBias] = [true, false].map((isW) => this.joined(first, "bias", isW, []));
+    // A GRU's reset gate scales the recurrent bias of its last gate, so that part stays apart.
+    const resetBias = this.kind.cell === "gru" ? sliceAxis(b, recurrentBias, 1, 2 * size, size) : undefined;
+    const outsideReset = resetBias
+      ? b.concat([sliceAxis(b, recurrentBias, 1, 0, 2 * size), filled(b, [passes, size], 0, x.dtype)], 1)
+      : recurrentBias;
+    return {
+      bias: b.add(inputBias, outsideReset),
+      resetBias,
+      weights: this.joined(first, "weights", true, [features], skips ? identity(size) : undefined),
+      recurrence: this.joined(first, "weights", false, [size]),
+    };
+  }
+
+  /** [directions, gates * size, ...columns] */
+  private joined(first: number, part: Part, isW: boolean, columns: number[], fixed?: Weights): CoreValue {
+    const { b } = this.layer;
+    const directions = Array.from({ length: this.passes }, (_, pass) => {
+      const keys = this.kind.gates.map((gate) => keyOf(part, first + pass, gate, isW));
+      const gates = keys.map((key) => this.stored(key, [1, this.size, ...columns], fixed));
+      return b.concat(gates, 1);
+    });
+    return b.concat(directions, 0);
+  }
+
+  private stored(key: string, shape: number[], fixed?: Weights): CoreValue {
+    const { b, x } = this.layer;
+    const { dtype, data } = fixed ?? this.parts.get(key) ?? new Weights();
+    if (!fixed) this.unused.delete(key);
+    if (data.length === dims.product(shape)) return b.cast(b.constant({ dtype, shape, data }), x.dtype);
+    const isBias = shape.length === 2;
+    if (data.length === 0 && isBias) return filled(b, shape, 0, x.dtype);
+    const problem = `${key} must hold ${formatShape(shape.slice(1))} values, but there are ${data.length}`;
+    throw new KilnError(data.length === 0 ? "MISSING_WEIGHTS" : "INVALID_WEIGHTS", problem);
+  }
 }
 
 /**
@@ -79,12 +136,12 @@ export class IRNNv2Layer extends AddedLayer {
   /** @internal */
   lower(layer: LayerBuilder): CoreValue[] {
     const [{ b, x, inputs }, { numLayers, hiddenSize: size }] = [layer, this];
-    const { cell, gates } = meaningOf<(typeof CELLS)[RNNOperation]>(CELLS, this.op, "the operation");
+    const kind = meaningOf<(typeof CELLS)[RNNOperation]>(CELLS, this.op, "the operation");
     const passes = meaningOf({ UNIDIRECTION: 1, BIDIRECTION: 2 }, this.direction, "direction");
     const skips = meaningOf(RNNInputMode, this.inputMode, "inputMode") === "SKIP";
     if (![numLayers, size].every((count) => Number.isSafeInteger(count) && count > 0))
       invalid("the layer count and the hidden size must be positive");
-    if (inputs[3] && cell !== "lstm") invalid("only an LSTM has a cell state");
+    if (inputs[3] && kind.cell !== "lstm") invalid("only an LSTM has a cell state");
     if (x.shape.length < 2) invalid("the input must end in the steps and the features");
     const [outer, [steps, features]] = [x.shape.slice(0, -2), x.shape.slice(-2)];
     if (typeof features !== "number") invalid("the number of features must be fixed");
@@ -97,51 +154,22 @@ export class IRNNv2Layer extends AddedLayer {
     );
     const lengths = inputs[1] && b.reshape(b.cast(inputs[1], "int64"), [batch]);
 
-    const unused = new Set(this.#parts.keys());
-    const stored = (key: string, shape: number[], fallback?: Weights): CoreValue => {
-      const { dtype, data } = fallback ?? this.#parts.get(key) ?? new Weights();
-      if (!fallback) unused.delete(key);
-      if (data.length === dims.product(shape)) return b.cast(b.constant({ dtype, shape, data }), x.dtype);
-      if (data.length === 0 && shape.length === 2) return filled(b, shape, 0, x.dtype);
-      const problem = `${key} must hold ${formatShape(shape.slice(1))} values, but there are ${data.length}`;
-      throw new KilnError(data.length === 0 ? "MISSING_WEIGHTS" : "INVALID_WEIGHTS", problem);
-    };
-
+    const gates = new GateWeights(layer, this.#parts, kind, size, passes);
     let sequence = timeFirst(b.reshape(x, [batch, steps, features]));
     const finals: CoreValue[][] = [];
     for (let first = 0; first < numLayers * passes; first += passes) {
-      const joined = (part: Part, isW: boolean, columns: number[], fallback?: Weights): CoreValue => {
-        const ofPass = (pass: number): CoreValue[] =>
-          gates.map((gate) => stored(keyOf(part, first + pass, gate, isW), [1, size, ...columns], fallback));
-        return b.concat(
-          Array.from({ length: passes }, (_, pass) => b.concat(ofPass(pass), 1)),
-          0,
-        );
-      };
-      const [inputBias, recurrentBias] = [joined("bias", true, []), joined("bias", false, [])];
-      // A GRU's reset gate scales the recurrent bias of its last gate, so that part stays apart.
-      const resetBias = cell === "gru" ? sliceAxis(b, recurrentBias, 1, 2 * size, size) : undefined;
-      const outsideReset = resetBias
-        ? b.concat([sliceAxis(b, recurrentBias, 1, 0, 2 * size), filled(b, [passes, size], 0, x.dtype)], 1)
-        : recurrentBias;
       const [initialHidden, initialCell] = states.map((state) => state && sliceAxis(b, state, 0, first, passes));
       const isFirst = first === 0;
       const [all, ...last] = recurrentLayer(b, {
-        ...{ cell, x: sequence, lengths, initialHidden, initialCell, resetBias, bias: b.add(inputBias, outsideReset) },
+        ...{ cell: kind.cell, x: sequence, lengths, initialHidden, initialCell },
+        ...gates.of(first, isFirst ? features : passes * size, isFirst && skips),
         direction: passes === 2 ? "bidirectional" : "forward",
-        weights: joined(
-          "weights",
-          true,
-          [isFirst ? features : passes * size],
-          isFirst && skips ? identity(size) : undefined,
-        ),
-        recurrence: joined("weights", false, [size]),
         activations: this.op === "RELU" ? new Array(passes).fill([{ fn: "relu" }]) : undefined,
       });
       sequence = b.reshape(b.transpose(all, [0, 2, 1, 3]), [steps, batch, passes * size]);
       finals.push(last);
     }
-    for (const key of unused) invalid(`${key} were set, but the layer has no use for them`);
+    for (const key of gates.unused) invalid(`${key} were set, but the layer has no use for them`);
     const stacked = (i: number): CoreValue =>
       b.concat(
         finals.map((last) => last[i]),
