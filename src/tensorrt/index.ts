@@ -29,13 +29,12 @@ export type { IHostMemory } from "./resource.js";
 export { Runtime } from "./runtime.js";
 export { ITensor } from "./tensor.js";
 export {
-  arrayType,
-  arrayType as nptype,
   Dims,
   Dims2,
   Dims2 as DimsHW,
   Dims3,
   Dims4,
+  nptype,
   volume,
   Weights,
   type WeightsLike,

@@ -60,11 +60,6 @@ export class ILayer {
     edit.updateNode(this.node, { name });
   }
 
-  /** The model's own name for what the layer does, such as "PReLU". */
-  get modelOp(): string {
-    return this.node.op;
-  }
-
   get numInputs(): number {
     return this.tensorInputs.length;
   }
@@ -134,7 +129,7 @@ export class ILayer {
   /** @internal */
   get storedWeights(): RoleOfWeights[] {
     const isLinear = ["CONVOLUTION", "DECONVOLUTION", "FULLY_CONNECTED", "MATRIX_MULTIPLY"].includes(this.type);
-    const isScale = ["Scale", "BatchNormalization"].includes(this.modelOp);
+    const isScale = ["Scale", "BatchNormalization"].includes(this.node.op);
     const roles: WeightsRole[] = isLinear ? ["KERNEL", "BIAS"] : isScale ? ["SCALE", "SHIFT"] : [];
     return this.node.inputs.flatMap((value, i) => (value?.constant ? { role: roles[i - 1] ?? "CONSTANT", value } : []));
   }

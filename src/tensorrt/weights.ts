@@ -32,8 +32,8 @@ export function checkDataType(dtype: DType): DType {
   return isDType(dtype) ? dtype : refuse(`there is no data type ${String(dtype)}`, "Use a member of DataType.");
 }
 
-/** The typed array that holds a data type, as `nptype` gives NumPy's. */
-export function arrayType<T extends DType>(dtype: T): (typeof ARRAY_TYPES)[T] {
+/** The typed array that holds a data type, where Python's gives NumPy's type. */
+export function nptype<T extends DType>(dtype: T): (typeof ARRAY_TYPES)[T] {
   return ARRAY_TYPES[checkDataType(dtype) as T];
 }
 
@@ -56,7 +56,7 @@ export class Weights {
 
   /** With a data type or nothing, empty weights. */
   constructor(contents: WeightsLike | DType = "float32") {
-    if (typeof contents === "string") [this.dtype, this.data] = [contents, new (arrayType(contents))(0)];
+    if (typeof contents === "string") [this.dtype, this.data] = [contents, new (nptype(contents))(0)];
     else if (Array.isArray(contents)) [this.dtype, this.data] = ["float32", floatsIn(contents)];
     else {
       const { dtype, data } = ArrayBuffer.isView(contents)

@@ -31,7 +31,7 @@ export function scaffold(t, { device = "reference", flags = 0 } = {}) {
 export function infer(engine, inputs, context = engine.createExecutionContext()) {
   const results = [];
   for (const [i, name] of [...engine].entries()) {
-    const type = trt.arrayType(engine.getTensorDtype(name));
+    const type = trt.nptype(engine.getTensorDtype(name));
     if (i < inputs.length) context.setTensorAddress(name, type.from(inputs[i]));
     else {
       context.setOutputAllocator(name, {
