@@ -7,6 +7,7 @@ export interface Card {
   /** The newest CUDA release that the driver supports: 12040 for 12.4. */
   readonly driverVersion: number;
   readonly multiprocessors: number;
+  /** The most that one block may use, static and dynamic together. */
   readonly sharedBytesPerBlock: number;
   readonly sharedBytesPerMultiprocessor: number;
   readonly threadsPerMultiprocessor: number;

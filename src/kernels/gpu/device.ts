@@ -1,15 +1,10 @@
 /** What kernel generators and their cost models know about a card. */
 import type { Tier } from "../../asm/ptx/index.js";
+import type { Card } from "../../host/cuda/device.js";
 
 export { isAtLeast, TIERS, type Tier } from "../../asm/ptx/index.js";
 
-export interface DeviceFacts {
+/** The card's limits, or those of the tier that was forced. */
+export interface DeviceFacts extends Omit<Card, "name" | "capability" | "driverVersion"> {
   readonly tier: Tier;
-  readonly multiprocessors: number;
-  /** The most that one block may use, static and dynamic together. */
-  readonly sharedBytesPerBlock: number;
-  readonly sharedBytesPerMultiprocessor: number;
-  readonly threadsPerMultiprocessor: number;
-  readonly registersPerBlock: number;
-  readonly l2Bytes: number;
 }
