@@ -62,6 +62,9 @@ test("a replay reads and writes the device buffers that are bound now", () => {
     });
     assert.deepEqual(results, [1, 2, 3, 4]);
     assert.throws(() => a.buffer.write(new Float32Array(3)), { code: "INVALID_ARGUMENT" });
+    for (const wrong of [undefined, [1, 2], new ArrayBuffer(8)]) {
+      for (const method of ["read", "write"]) assert.throws(() => a.buffer[method](wrong), /through a typed array/);
+    }
     for (const { buffer } of [a, b, c, d]) buffer.dispose();
     assert.throws(() => runner.runSync({ x: a }, {}), { code: "DISPOSED" });
   });

@@ -38,9 +38,11 @@ export class CudaBuffer implements DeviceBuffer {
     this.memory = undefined;
   }
 
-  private transfer({ byteLength }: ArrayBufferView, enqueue: (stream: Stream, address: number) => void): void {
-    const address = this.addressOf(byteLength);
-    if (byteLength === 0) return;
+  private transfer(view: ArrayBufferView, enqueue: (stream: Stream, address: number) => void): void {
+    if (!ArrayBuffer.isView(view))
+      throw new KilnError("INVALID_ARGUMENT", "a device buffer is read and written through a typed array");
+    const address = this.addressOf(view.byteLength);
+    if (view.byteLength === 0) return;
     this.stream ??= this.card.createStream();
     enqueue(this.stream, address);
     this.stream.synchronize();
