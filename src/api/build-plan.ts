@@ -1,10 +1,12 @@
+import { isFloat } from "../base/dtype.js";
 import { KilnError, located } from "../base/errors.js";
 import { Level, log } from "../base/logger.js";
 import { formatShape } from "../base/tensor.js";
+import { fitsWildcard } from "../base/wildcard.js";
 import type { Dim } from "../dims/dim.js";
 import { explainViolation } from "../dims/explain.js";
 import type { SourceModel } from "../formats/format.js";
-import { type LowerOptions, lowerModel } from "../formats/lower.js";
+import { type LowerOptions, labelOf, lowerModel } from "../formats/lower.js";
 import { cloneGraph } from "../graph/clone.js";
 import type { CoreGraph, Profile } from "../graph/graph.js";
 import { allNodes } from "../graph/traverse.js";
@@ -16,10 +18,11 @@ import { checkProfile, rangeIn } from "../plan/profiles.js";
 import { storeWeights } from "../plan/store-weights.js";
 import { unify } from "../runtime/bind.js";
 import { reshapeModel } from "../surgery/reshape.js";
-import { checkOptions } from "./arguments.js";
+import { readOptions } from "./arguments.js";
+import * as kinds from "./kinds.js";
 import { type Model, sourceOf } from "./model.js";
 import { Plan } from "./plan.js";
-import { type Plugin, pluginOverride } from "./plugins.js";
+import { type Plugin, pluginList, pluginOverride } from "./plugins.js";
 import { shapesForProfiles } from "./profile-shapes.js";
 
 export interface BuildOptions {
@@ -39,31 +42,26 @@ export interface BuildOptions {
   readonly metadata?: Readonly<Record<string, string>>;
 }
 
-const OPTIONS = ["precision", "profiles", "layerPrecisions", "tf32", "refittable", "plugins", "metadata"] as const;
-
-function checkPrecision(precision: unknown): Precision {
-  if (precision === "fp32" || precision === "fp16") return precision;
-  throw new KilnError("INVALID_ARGUMENT", `there is no precision ${JSON.stringify(precision)}`, {
-    hint: 'Use "fp32" or "fp16".',
-  });
-}
+const OPTIONS = {
+  precision: kinds.precision,
+  profiles: kinds.anything,
+  layerPrecisions: kinds.byName(kinds.precision),
+  tf32: kinds.flag,
+  refittable: kinds.flag,
+  plugins: pluginList,
+  metadata: kinds.record,
+};
 
 function resolvePins(source: SourceModel, patterns: Readonly<Record<string, Precision>>): Map<string, Precision> {
   const pins = new Map<string, Precision>();
+  const names = allNodes(source.graph).map(labelOf);
   for (const [pattern, precision] of Object.entries(patterns)) {
-    const names = allNodes(source.graph).map((node) => node.name || (node.outputs[0]?.name ?? node.op));
-    const star = pattern.indexOf("*");
-    const fits = (name: string): boolean =>
-      name === pattern ||
-      (star >= 0 &&
-        name.length >= pattern.length - 1 &&
-        name.startsWith(pattern.slice(0, star)) &&
-        name.endsWith(pattern.slice(star + 1)));
-    if (!names.some(fits))
+    const fitting = names.filter((name) => fitsWildcard(pattern, name));
+    if (fitting.length === 0)
       throw new KilnError("UNKNOWN_NAME", `no layer is named ${JSON.stringify(pattern)}`, {
         hint: "kiln inspect lists the layers.",
       });
-    for (const name of names.filter(fits)) pins.set(name, checkPrecision(precision));
+    for (const name of fitting) pins.set(name, precision);
   }
   return pins;
 }
@@ -108,7 +106,7 @@ export function buildFromSource(
   override: LowerOptions["override"] = pluginOverride(options.plugins),
 ): Plan {
   return located({ file: original.file }, () => {
-    const precision = checkPrecision(options.precision ?? "fp32");
+    const precision = options.precision ?? "fp32";
     const { inputs, outputs, ranges, metadata } = original.graph;
     if (outputs.length === 0)
       throw new KilnError("INVALID_MODEL", "the model has no outputs", { hint: "Mark a tensor as one." });
@@ -123,10 +121,8 @@ export function buildFromSource(
     const { core: graph, values } = lowerModel(source, { inputShapes: shapes, override });
     runPass("lowering", graph, () => true);
     for (const profile of profiles) checkOptimum(graph, profile);
-    const isWeights = (name: string, dtype: string): string[] =>
-      options.refittable && dtype.startsWith("float") ? [name] : [];
     const refittable = [...values].flatMap(([{ constant, name }, { dtype }]) =>
-      constant ? isWeights(name, dtype) : [],
+      options.refittable && constant && isFloat(dtype) ? [name] : [],
     );
     if (options.refittable) runPass("removing dead nodes", graph, removeDeadCoreNodes);
     else {
@@ -151,7 +147,7 @@ export function buildFromSource(
 }
 
 export function buildPlanSync(model: Model, options: BuildOptions = {}): Plan {
-  return buildFromSource(sourceOf(model), checkOptions("buildPlan", options, OPTIONS));
+  return buildFromSource(sourceOf(model), readOptions("buildPlan", options, OPTIONS));
 }
 
 /** Needs no GPU, and leaves the model as it is. */

@@ -1,4 +1,5 @@
 /** One side of a comparison: a model or a plan, with where and how it runs. */
+
 import { KilnError } from "../base/errors.js";
 import type { Tensor } from "../base/tensor.js";
 import type { FormatName } from "../formats/format.js";
@@ -7,6 +8,7 @@ import * as edit from "../graph/edit.js";
 import { type Graph, type GraphKind, type Profile, present } from "../graph/graph.js";
 import { liveNodes } from "../graph/traverse.js";
 import type { Precision } from "../plan/plan.js";
+import { expectArgument } from "./arguments.js";
 import { buildFromSource } from "./build-plan.js";
 import type { Device } from "./device.js";
 import { createEngine } from "./engine.js";
@@ -62,8 +64,10 @@ export class Side {
     outputs: readonly string[],
   ) {
     const { subject, precision } = comparand;
-    if (!(subject instanceof Model || subject instanceof Plan))
-      throw new KilnError("INVALID_ARGUMENT", "compare takes models, plans, or { subject, device, precision }");
+    expectArgument(
+      subject instanceof Model || subject instanceof Plan,
+      "compare takes models, plans, or { subject, device, precision }",
+    );
     if (subject instanceof Plan && (precision ?? subject.precision) !== subject.precision)
       throw new KilnError(
         "INVALID_ARGUMENT",

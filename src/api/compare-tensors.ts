@@ -1,9 +1,14 @@
-import { isDType, isFloat } from "../base/dtype.js";
-import { KilnError } from "../base/errors.js";
+import { isFloat } from "../base/dtype.js";
 import { elementsOf, formatShape, sameItems, type Tensor } from "../base/tensor.js";
-import { checkOptions, expectArgument, isShape } from "./arguments.js";
+import { checkHostTensor, readOptions } from "./arguments.js";
+import type { Kind } from "./kinds.js";
 
-export const TOLERANCES = ["tolerance", "atol", "rtol"] as const;
+const allowance: Kind = {
+  expected: "finite and not negative",
+  accepts: (value) => Number.isFinite(value) && (value as number) >= 0,
+};
+
+export const TOLERANCES = { tolerance: allowance, atol: allowance, rtol: allowance };
 
 /** A value passes if `|actual - expected| <= atol + rtol * |expected| + tolerance * max|expected|`. Each is 0 by default. */
 export interface Tolerances {
@@ -48,16 +53,11 @@ export function incomparable(problem: string, count: number): TensorDifference {
 
 /** The element types may differ. */
 export function compareTensors(expected: Tensor, actual: Tensor, tolerances: Tolerances = {}): TensorDifference {
-  for (const tensor of [expected, actual])
-    expectArgument(
-      isDType(tensor?.dtype) && isShape(tensor.shape) && ArrayBuffer.isView(tensor.data),
-      "compareTensors takes two of { dtype, shape, data }",
-    );
-  const { tolerance = 0, atol = 0, rtol = 0 } = checkOptions("compareTensors", tolerances, TOLERANCES);
-  if (![tolerance, atol, rtol].every((each) => Number.isFinite(each) && each >= 0))
-    throw new KilnError("INVALID_ARGUMENT", "tolerances must be finite and not negative");
+  checkHostTensor(expected, "the expected tensor");
+  checkHostTensor(actual, "the actual tensor");
+  const { tolerance = 0, atol = 0, rtol = 0 } = readOptions("compareTensors", tolerances, TOLERANCES);
   const count = expected.data.length;
-  if (!sameItems(expected.shape, actual.shape) || actual.data.length !== count)
+  if (!sameItems(expected.shape, actual.shape))
     return incomparable(`the shapes differ: ${formatShape(expected.shape)} and ${formatShape(actual.shape)}`, count);
 
   const [wanted, got] = [elementsOf(expected), elementsOf(actual)];

@@ -1,12 +1,14 @@
 /** Runs two models, plans, devices or precisions on the same inputs. */
+
 import { isFloat } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import { atLevel, getReportableLogLevel, Level } from "../base/logger.js";
 import { castTensor, type Shape, type Tensor } from "../base/tensor.js";
 import { rangeIn, unknownInput } from "../plan/profiles.js";
-import { checkOptions } from "./arguments.js";
+import { checkHostTensor, readOptions } from "./arguments.js";
 import { type Comparand, type Probe, Side } from "./compare-side.js";
 import { compareTensors, incomparable, type TensorDifference, TOLERANCES, type Tolerances } from "./compare-tensors.js";
+import * as kinds from "./kinds.js";
 import type { Model } from "./model.js";
 import type { Plan } from "./plan.js";
 import { randomTensor } from "./random-data.js";
@@ -37,6 +39,16 @@ export interface Comparison {
   /** Of the tensors that both sides have by name, the first past the tolerances. */
   readonly firstDivergence?: OutputDifference & { readonly layer: string };
 }
+
+const OPTIONS = {
+  ...TOLERANCES,
+  inputs: kinds.record,
+  shapes: kinds.byName(kinds.shape),
+  seed: kinds.integer(),
+  outputs: kinds.names,
+  locate: kinds.flag,
+};
+const COMPARAND = { subject: kinds.anything, device: kinds.text, precision: kinds.precision, threads: kinds.real };
 
 /** Each round of the search builds both sides up to this many further tensors, which bounds its memory. */
 const PROBES_PER_ROUND = 48;
@@ -99,7 +111,7 @@ function inputsFor(sides: readonly Side[], { inputs = {}, shapes = {}, seed = 0 
   for (const name of [...Object.keys(inputs), ...Object.keys(shapes)])
     if (!others.includes(name)) throw unknownInput(name, second);
   const tensors = second.map(({ name, dtype = "float32" }, i) => {
-    if (Object.hasOwn(inputs, name)) return inputs[name];
+    if (Object.hasOwn(inputs, name)) return checkHostTensor(inputs[name], `input ${JSON.stringify(name)}`);
     const shape = Object.hasOwn(shapes, name) ? shapes[name] : defaultShape(sides, [partners[i], i]);
     const other = first[partners[i]].dtype ?? dtype;
     return castTensor(randomTensor(isFloat(other) ? dtype : other, shape, seed + i), dtype);
@@ -153,14 +165,11 @@ async function findDivergence(
   const pairs = sharedProbes(sides);
   for (let start = 0; start < pairs.length; start += PROBES_PER_ROUND) {
     const round = pairs.slice(start, start + PROBES_PER_ROUND);
-    const run = async (i: number): Promise<Tensor[]> => [
-      ...(
-        await sides[i].run(
-          inputs[i],
-          round.map((pair) => pair[i]),
-        )
-      ).values(),
-    ];
+    const run = async (side: number): Promise<Tensor[]> => {
+      const probes = round.map((pair) => pair[side]);
+      const results = await sides[side].run(inputs[side], probes);
+      return [...results.values()];
+    };
     const [expected, actual] = [await run(0), await run(1)];
     for (const [i, [{ layer, tensor }]] of round.entries()) {
       const difference = compareTensors(expected[i], actual[i], tolerances);
@@ -170,17 +179,19 @@ async function findDivergence(
   return undefined;
 }
 
+function comparandOf(given: Model | Plan | Comparand): Comparand {
+  const isComparand = kinds.record.accepts(given) && "subject" in given;
+  return isComparand ? readOptions("a side of compare", given, COMPARAND) : { subject: given as Model | Plan };
+}
+
 /** The first side gives the expected values. Models are built at the inputs' shapes, and are left as they are. */
 export async function compare(
   expected: Model | Plan | Comparand,
   actual: Model | Plan | Comparand,
-  options: CompareOptions = {},
+  given: CompareOptions = {},
 ): Promise<Comparison> {
-  checkOptions("compare", options, [...TOLERANCES, "inputs", "shapes", "seed", "outputs", "locate"]);
-  const sides = [expected, actual].map(
-    (each) =>
-      new Side(Object(each) === each && "subject" in each ? each : { subject: each as Model }, options.outputs ?? []),
-  );
+  const options = readOptions("compare", given, OPTIONS);
+  const sides = [expected, actual].map((each) => new Side(comparandOf(each), options.outputs ?? []));
   const inputs = inputsFor(sides, options);
   const results = [await sides[0].run(inputs[0]), await sides[1].run(inputs[1])];
 

@@ -6,9 +6,11 @@ import type { Node } from "../graph/graph.js";
 import { printAttribute } from "../graph/print.js";
 import { bypassNode, removeDownstream } from "../surgery/cut.js";
 import { checkReadable } from "../surgery/lookup.js";
+import { readOptions } from "./arguments.js";
 import { checkName, type Handles } from "./graph-handles.js";
 import type { GraphTensor } from "./graph-tensor.js";
 import { type AttributeData, publicAttribute, storedAttribute } from "./graph-values.js";
+import * as kinds from "./kinds.js";
 import type { ModelGraph } from "./model-graph.js";
 import { type SizeInfo, spellSize } from "./model-state.js";
 
@@ -100,16 +102,18 @@ export class GraphNode {
   }
 
   rename(name: string): void {
+    checkName(name);
     const isTaken = this.#node.graph.nodes.some((node) => node !== this.#node && node.name === name);
     if (isTaken) this.#refuse(`there is a node named ${JSON.stringify(name)} already`);
-    this.#change("Rename", () => edit.updateNode(this.#node, { name: checkName(name) }));
+    this.#change("Rename", () => edit.updateNode(this.#node, { name }));
   }
 
   /** Keeps the attributes and connections. */
-  setOp(
-    op: string,
-    { domain = this.domain, version = this.version }: { domain?: string; version?: number } = {},
-  ): void {
+  setOp(op: string, options: { domain?: string; version?: number } = {}): void {
+    const { domain = this.domain, version = this.version } = readOptions("setOp", options, {
+      domain: kinds.text,
+      version: kinds.integer(1),
+    });
     this.#change("Change the op of", () => edit.updateNode(this.#node, { op: checkName(op), domain, version }));
   }
 
@@ -124,7 +128,7 @@ export class GraphNode {
     const node = this.#node;
     if (!Number.isInteger(index) || index < 0 || index > node.inputs.length + 16)
       this.#refuse(`it cannot have an input ${index}`);
-    const value = tensor && this.#handles.tensors.inner(tensor);
+    const value = tensor === undefined ? undefined : this.#handles.tensors.inner(tensor);
     if (value) checkReadable(value, node.graph, node);
     this.#change("Rewire", () => {
       edit.setInput(node, index, value);
@@ -132,7 +136,8 @@ export class GraphNode {
     });
   }
 
-  remove({ consumers = "reconnect" }: RemoveOptions = {}): void {
+  remove(options: RemoveOptions = {}): void {
+    const { consumers = "reconnect" } = readOptions("remove", options, { consumers: kinds.text });
     const ways = { reconnect: bypassNode, remove: removeDownstream, keep: edit.removeNode };
     if (!Object.hasOwn(ways, consumers)) this.#refuse(`consumers must be one of ${Object.keys(ways).join(", ")}`);
     this.#change("Remove", () => ways[consumers](this.#node));

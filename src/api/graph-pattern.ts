@@ -1,6 +1,9 @@
 /** Finds trees of nodes, described from their last node back. */
+
+import { checkArgument, readOptions } from "./arguments.js";
 import type { GraphNode } from "./graph-node.js";
 import type { GraphTensor } from "./graph-tensor.js";
+import * as kinds from "./kinds.js";
 
 export interface NodePattern {
   readonly op: string | readonly string[];
@@ -48,7 +51,7 @@ function* matchInputs(patterns: readonly InputPattern[], inputs: GraphNode["inpu
 }
 
 function* matchNode(pattern: NodePattern, node: GraphNode, bound: Bound): Generator<Bound> {
-  if (![pattern.op].flat().includes(node.op) || pattern.where?.(node) === false) return;
+  if (![pattern.op].flat().includes(node.op) || (pattern.where && !pattern.where(node))) return;
   const nodes = pattern.as === undefined ? bound.nodes : bind(bound.nodes, pattern.as, node);
   if (!nodes) return;
   const { inputs } = node;
@@ -56,7 +59,27 @@ function* matchNode(pattern: NodePattern, node: GraphNode, bound: Bound): Genera
     yield* matchInputs(pattern.inputs ?? [], order, { ...bound, nodes });
 }
 
-export function findMatches(pattern: NodePattern, nodes: readonly GraphNode[]): Match[] {
+const PATTERN = {
+  op: kinds.either(kinds.text, kinds.names),
+  as: kinds.text,
+  inputs: kinds.list(kinds.either(kinds.text, kinds.record)),
+  commutative: kinds.flag,
+  where: kinds.callback,
+};
+
+function readPattern(given: NodePattern): NodePattern {
+  const pattern = readOptions("a pattern", given, PATTERN);
+  checkArgument(pattern.op, PATTERN.op, "a pattern's op");
+  const readInput = (input: InputPattern): InputPattern => {
+    if (typeof input === "string") return input;
+    if ("op" in input) return readPattern(input);
+    return { constant: checkArgument(input.constant, kinds.text, "the constant of a pattern without an op") };
+  };
+  return { ...pattern, inputs: pattern.inputs?.map(readInput) };
+}
+
+export function findMatches(given: NodePattern, nodes: readonly GraphNode[]): Match[] {
+  const pattern = readPattern(given);
   return nodes.flatMap((root) => {
     const [bound] = matchNode(pattern, root, { nodes: {}, tensors: {} });
     return bound ? { root, ...bound } : [];

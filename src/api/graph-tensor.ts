@@ -7,9 +7,11 @@ import * as edit from "../graph/edit.js";
 import type { Value } from "../graph/graph.js";
 import { makeConstant, makeInputs } from "../surgery/cut.js";
 import { checkReadable, refuseTakenName } from "../surgery/lookup.js";
+import { checkArgument } from "./arguments.js";
 import { checkName, type Handles } from "./graph-handles.js";
 import type { GraphNode } from "./graph-node.js";
 import { type ConstantData, weightsOf } from "./graph-values.js";
+import * as kinds from "./kinds.js";
 import type { SizeInfo } from "./model-state.js";
 
 /** An input, a constant or a node's result. Every method that changes it is one step of the model's history. */
@@ -74,6 +76,7 @@ export class GraphTensor {
 
   /** Gives a constant's values another shape. One size may be -1. Stored weights are not copied. */
   reshape(shape: Shape): void {
+    checkArgument(shape, kinds.list(kinds.real), "the shape");
     const weights = this.#weights();
     if (!weights) {
       const hint = "Inputs change their shapes by model.reshape.";

@@ -1,9 +1,12 @@
 /** Tensors and attributes as callers give and get them. */
-import { ARRAY_TYPES, type DType, isDType } from "../base/dtype.js";
+
+import { ARRAY_TYPES, type DType, integerRange, isDType, isFloat } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import { copyTensor, elementCount, formatShape, type Shape, type Tensor, tensorFrom } from "../base/tensor.js";
 import { Weights } from "../base/weights.js";
 import type { AttributeValue } from "../graph/graph.js";
+import { checkArgument } from "./arguments.js";
+import * as kinds from "./kinds.js";
 
 /** A tensor, or plain numbers that take their type from where they go. */
 export type ConstantData = Tensor | number | readonly (number | bigint)[];
@@ -34,8 +37,9 @@ export function weightsOf(data: ConstantData, like: { dtype?: DType; shape?: Sha
     const { dtype, shape } = data;
     if (!isDType(dtype) || !(data.data instanceof ARRAY_TYPES[dtype]))
       refuse(`the data is not that of a ${dtype} tensor`);
-    if (!Array.isArray(shape) || elementCount(shape) !== data.data.length)
-      refuse(`${data.data.length} values do not fill the shape ${Array.isArray(shape) ? formatShape(shape) : shape}`);
+    checkArgument(shape, kinds.shape, "a tensor's shape");
+    if (elementCount(shape) !== data.data.length)
+      refuse(`${data.data.length} values do not fill the shape ${formatShape(shape)}`);
     return Weights.fromTensor(copyTensor(data));
   }
   const values = typeof data === "number" ? [data] : data;
@@ -43,7 +47,12 @@ export function weightsOf(data: ConstantData, like: { dtype?: DType; shape?: Sha
     refuse("a constant must be a number, a list of numbers or a { dtype, shape, data } tensor");
   const isWhole = values.every((value) => typeof value === "bigint" || Number.isInteger(value));
   const dtype = like.dtype ?? (isWhole && values === data ? "int64" : "float32");
-  if (!isWhole && !dtype.startsWith("float")) refuse(`a ${dtype} constant takes whole numbers only`);
+  if (!isFloat(dtype)) {
+    if (!isWhole) refuse(`a ${dtype} constant takes whole numbers only`);
+    const [lowest, highest] = integerRange(dtype);
+    const outlier = values.find((value) => value < lowest || value > highest);
+    if (outlier !== undefined) refuse(`a ${dtype} constant takes ${lowest} to ${highest}, but not ${BigInt(outlier)}`);
+  }
   const shape =
     like.shape && elementCount(like.shape) === values.length ? like.shape : values === data ? [values.length] : [];
   return Weights.fromTensor(tensorFrom(dtype, shape, values));
@@ -57,7 +66,12 @@ function mapLeaves(value: unknown, leaf: (value: unknown) => unknown): unknown {
 }
 
 export function storedAttribute(data: AttributeData): AttributeValue {
-  return mapLeaves(data, (leaf) => (isTensor(leaf) ? weightsOf(leaf) : leaf)) as AttributeValue;
+  const stored = (leaf: unknown): unknown => {
+    if (["function", "symbol", "undefined"].includes(typeof leaf))
+      refuse(`an attribute cannot hold a value of type ${typeof leaf}`);
+    return isTensor(leaf) ? weightsOf(leaf) : leaf;
+  };
+  return mapLeaves(data, stored) as AttributeValue;
 }
 
 /** A tensor's data is read only when it is asked for. */

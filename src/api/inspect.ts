@@ -1,4 +1,5 @@
 /** What a model or a plan holds, as plain data. Nothing here reads a weight. */
+
 import { isFloat } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import type { Shape } from "../base/tensor.js";
@@ -12,6 +13,8 @@ import { definitionOf } from "../ops/registry.js";
 import type { Precision } from "../plan/plan.js";
 import { unify } from "../runtime/bind.js";
 import { costsOf } from "../surgery/costs.js";
+import { readOptions } from "./arguments.js";
+import * as kinds from "./kinds.js";
 import { Model, sourceOf } from "./model.js";
 import { type SizeInfo, spellSize, type TensorInfo } from "./model-state.js";
 import { dataOf, Plan } from "./plan.js";
@@ -121,10 +124,8 @@ function inspectPlan(plan: Plan, shapes: Shapes): Inspection {
 }
 
 /** With `shapes`, describes it at those input shapes. */
-export function inspect(
-  subject: Model | Plan,
-  { shapes }: { shapes?: Readonly<Record<string, Shape>> } = {},
-): Inspection {
+export function inspect(subject: Model | Plan, options: { shapes?: Shapes } = {}): Inspection {
+  const { shapes } = readOptions("inspect", options, { shapes: kinds.byName(kinds.shape) });
   if (subject instanceof Plan) return inspectPlan(subject, shapes);
   if (subject instanceof Model) return inspectModel(subject, shapes);
   throw new KilnError("INVALID_ARGUMENT", "inspect takes a model or a plan", { hint: "Await loadModel or loadPlan." });

@@ -1,10 +1,10 @@
-import { KilnError } from "../base/errors.js";
-import { type FileSource, fileFromBytes } from "../base/files.js";
-import { bytesOf } from "../base/tensor.js";
+import type { FileSource } from "../base/files.js";
 import type { FormatName } from "../formats/format.js";
 import { readSourceModel } from "../formats/read.js";
 import { describeRepair, repairModel } from "../surgery/repair.js";
-import { checkOptions } from "./arguments.js";
+import { readOptions } from "./arguments.js";
+import { openGiven } from "./given-file.js";
+import * as kinds from "./kinds.js";
 import { Model } from "./model.js";
 import { pluginOverride } from "./plugins.js";
 import { SourceFiles } from "./source-files.js";
@@ -29,27 +29,29 @@ export interface LoadOptions {
   readonly level?: number;
 }
 
-function asBytes(contents: unknown, what: string): Uint8Array {
-  if (ArrayBuffer.isView(contents)) return bytesOf(contents);
-  if (contents instanceof ArrayBuffer) return new Uint8Array(contents);
-  throw new KilnError("INVALID_ARGUMENT", `${what} must be a path or bytes`);
-}
-
-function open(read: SourceFiles, file: ModelFile, name: string, files: LoadOptions["files"] = {}): FileSource {
-  if (typeof file === "string") return read.open(file);
-  const siblings = Object.entries(files).map(([path, contents]) => [path, asBytes(contents, path)] as const);
-  return fileFromBytes(name, asBytes(file, name), new Map(siblings));
-}
+const OPTIONS = {
+  weights: kinds.anything,
+  format: kinds.format,
+  name: kinds.text,
+  files: kinds.byName(kinds.bytes),
+  strict: kinds.flag,
+  stages: kinds.names,
+  level: kinds.integer(),
+};
 
 /** As `loadModel`, without the promise. */
 export function loadModelSync(file: ModelFile, options: LoadOptions = {}): Model {
-  checkOptions("loadModel", options, ["weights", "format", "name", "files", "strict", "stages", "level"]);
-  const { format, stages, level } = options;
+  const { weights, format, name = "model", files, strict, stages, level } = readOptions("loadModel", options, OPTIONS);
   const read = new SourceFiles();
-  const main = open(read, file, options.name ?? "model", options.files);
-  const weights = options.weights === undefined ? undefined : open(read, options.weights, "weights");
-  const source = readSourceModel(main, { weights, stages, level }, format);
-  const repairs = options.strict ? [] : repairModel({ ...source, override: pluginOverride() });
+  const open = (given: ModelFile, as: string, siblings?: LoadOptions["files"]): FileSource =>
+    typeof given === "string" ? read.open(given) : openGiven(given, as, siblings);
+  const main = open(file, name, files);
+  const source = readSourceModel(
+    main,
+    { weights: weights === undefined ? undefined : open(weights, "weights"), stages, level },
+    format,
+  );
+  const repairs = strict ? [] : repairModel({ ...source, override: pluginOverride() });
   return new Model(
     source,
     repairs.map((repair) => ({ kind: repair.kind, message: describeRepair(repair) })),

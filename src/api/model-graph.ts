@@ -1,4 +1,4 @@
-import { type DType, isDType } from "../base/dtype.js";
+import type { DType } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import type { FormatName } from "../formats/format.js";
 import { labelOf } from "../formats/lower.js";
@@ -11,11 +11,13 @@ import { dropInputs, isUnread } from "../surgery/cut.js";
 import { checkReadable, lookUpValue, refuseTakenName, requireValue, unknownName } from "../surgery/lookup.js";
 import { nameSource } from "../surgery/names.js";
 import { foldConstants } from "../surgery/simplify.js";
+import { checkArgument, expectArgument, readOptions } from "./arguments.js";
 import { checkName, type Handles, HandleTable } from "./graph-handles.js";
 import { GraphNode } from "./graph-node.js";
 import { findMatches, type Match, type NodePattern } from "./graph-pattern.js";
 import { GraphTensor } from "./graph-tensor.js";
 import { type AttributeData, type ConstantData, storedAttribute, weightsOf } from "./graph-values.js";
+import * as kinds from "./kinds.js";
 import { type ModelState, type SizeInfo, spellSize } from "./model-state.js";
 import { parseSize } from "./shape-spec.js";
 
@@ -36,6 +38,17 @@ export interface NewNode {
   /** The opset. By default the model's for ONNX, and the op's first for IR. */
   readonly version?: number;
 }
+
+const NEW_NODE = {
+  op: kinds.text,
+  inputs: kinds.list(kinds.optional(kinds.anything)),
+  attributes: kinds.record,
+  name: kinds.text,
+  outputs: kinds.either(kinds.names, kinds.integer(0)),
+  dialect: kinds.format,
+  domain: kinds.text,
+  version: kinds.integer(1),
+};
 
 /** A model's nodes and tensors, or those of a subgraph. Lists are snapshots, so editing during a loop is safe. */
 export class ModelGraph {
@@ -77,7 +90,9 @@ export class ModelGraph {
 
   /** A Caffe blob is meant after its last in-place layer. */
   tensor(name: string): GraphTensor {
-    return this.#handles.tensors.of(requireValue(this.#graph, name, this.#handles.state.source.file));
+    return this.#handles.tensors.of(
+      requireValue(this.#graph, checkArgument(name, kinds.text, "a tensor's name"), this.#handles.state.source.file),
+    );
   }
 
   findTensor(name: string): GraphTensor | undefined {
@@ -86,7 +101,7 @@ export class ModelGraph {
   }
 
   node(name: string): GraphNode {
-    const node = this.findNode(name);
+    const node = this.findNode(checkArgument(name, kinds.text, "a node's name"));
     if (!node) throw unknownName("node", name, this.#graph.nodes.map(labelOf), this.#handles.state.source.file);
     return node;
   }
@@ -103,13 +118,17 @@ export class ModelGraph {
 
   addConstant(name: string, data: ConstantData, dtype?: DType): GraphTensor {
     refuseTakenName(this.#graph, checkName(name));
-    const add = (): Value => edit.addConstant(this.#graph, name, weightsOf(data, { dtype }));
+    checkArgument(dtype, kinds.optional(kinds.dtype), "the dtype");
+    const weights = weightsOf(data, { dtype });
+    expectArgument(weights.dtype === (dtype ?? weights.dtype), `the tensor is ${weights.dtype}, not ${dtype}`);
+    const add = (): Value => edit.addConstant(this.#graph, name, weights);
     return this.#handles.tensors.of(this.#handles.state.change(`Add constant ${name}`, add));
   }
 
   addInput(name: string, dtype: DType, shape: readonly (number | string)[]): GraphTensor {
     refuseTakenName(this.#graph, checkName(name));
-    if (!isDType(dtype)) throw new KilnError("INVALID_ARGUMENT", `there is no element type ${JSON.stringify(dtype)}`);
+    checkArgument(dtype, kinds.dtype, "the dtype");
+    checkArgument(shape, kinds.list(kinds.anything), "the shape");
     const sizes = shape.map((spec, axis) => {
       const size = parseSize(spec, `axis ${axis} of input ${JSON.stringify(name)}`);
       if (typeof size === "number" || size === null || "terms" in size) return size;
@@ -122,11 +141,13 @@ export class ModelGraph {
   }
 
   /** Adds a node at the end. A save puts the nodes in order. */
-  addNode(init: NewNode): GraphNode {
+  addNode(node: NewNode): GraphNode {
+    const init = readOptions("addNode", node, NEW_NODE);
+    checkName(init.op);
     const [graph, { state, nodes }] = [this.#graph, this.#handles];
     const { op, dialect = state.source.format, domain, outputs: wanted = 1 } = init;
     const freshName = nameSource(graph);
-    const name = init.name ?? freshName(checkName(op));
+    const name = init.name ?? freshName(op);
     if (init.name !== undefined && this.findNode(checkName(name)))
       throw new KilnError("INVALID_EDIT", `there is a node named ${JSON.stringify(name)} already`);
     if (typeof wanted !== "number") for (const each of wanted) refuseTakenName(graph, checkName(each));
@@ -148,7 +169,8 @@ export class ModelGraph {
   }
 
   /** Removes the nodes and constants that no output needs, and with `inputs` such inputs too. Gives the number of nodes. */
-  cleanup({ inputs = false }: { inputs?: boolean } = {}): number {
+  cleanup(options: { inputs?: boolean } = {}): number {
+    const { inputs } = readOptions("cleanup", options, { inputs: kinds.flag });
     return this.#handles.state.change("Clean up", () => {
       const removed = removeDeadNodes(this.#graph);
       if (inputs && !this.#graph.parent) dropInputs(this.#graph, isUnread);

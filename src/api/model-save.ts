@@ -7,8 +7,9 @@ import { FORMATS } from "../formats/registry.js";
 import { sortNodes } from "../graph/traverse.js";
 import { refreshTypes } from "../surgery/declare.js";
 import { tentatively } from "../surgery/tentative.js";
-import { checkOptions } from "./arguments.js";
+import { checkArgument, readOptions } from "./arguments.js";
 import { type ConvertOptions, convertModel } from "./convert.js";
+import * as kinds from "./kinds.js";
 import type { ModelState } from "./model-state.js";
 
 export interface SaveOptions extends WriteOptions, ConvertOptions {
@@ -17,6 +18,14 @@ export interface SaveOptions extends WriteOptions, ConvertOptions {
   /** Saves a model even if it has invalid nodes. Unknown ops never stop a save. */
   readonly allowBroken?: boolean;
 }
+
+const OPTIONS = {
+  format: kinds.format,
+  opset: kinds.integer(1),
+  irVersion: { expected: "10 or 11", accepts: (version: unknown): boolean => version === 10 || version === 11 },
+  fp16: kinds.flag,
+  allowBroken: kinds.flag,
+};
 
 /** What is our lack and no flaw of the model, so that other runtimes may well run the file. */
 const NO_FLAWS: readonly ErrorCode[] = [
@@ -40,7 +49,7 @@ function refuseBroken({ source, lowered }: ModelState): void {
 }
 
 function formatOf(path: string, { format = FORMAT_OF_EXTENSION.get(extensionOf(path)) }: SaveOptions): FormatName {
-  if (format && Object.hasOwn(FORMATS, format)) return format;
+  if (format) return format;
   const hint = "End its name in .onnx, .xml or .prototxt.";
   throw new KilnError("INVALID_ARGUMENT", "it is not clear in which format to save this file", { file: path, hint });
 }
@@ -49,11 +58,11 @@ function formatOf(path: string, { format = FORMAT_OF_EXTENSION.get(extensionOf(p
 export function withFiles<T>(
   state: ModelState,
   path: string,
-  options: SaveOptions,
+  given: SaveOptions,
   consume: (files: OutputFile[]) => T,
 ): T {
-  if (typeof path !== "string") throw new KilnError("INVALID_ARGUMENT", "the path to save to must be text");
-  checkOptions("save", options, ["format", "opset", "irVersion", "fp16", "allowBroken"]);
+  checkArgument(path, kinds.text, "the path to save to");
+  const options = readOptions("save", given, OPTIONS);
   const { source } = state;
   const format = formatOf(path, options);
   if (options.opset !== undefined && format !== "onnx")

@@ -14,8 +14,9 @@ import { setRanges } from "../surgery/ranges.js";
 import type { RepairKind } from "../surgery/repair.js";
 import { type Rewrite, reshapeModel } from "../surgery/reshape.js";
 import { removeNoOps } from "../surgery/simplify.js";
-import { checkOptions } from "./arguments.js";
+import { checkArgument, readOptions } from "./arguments.js";
 import type { Handles } from "./graph-handles.js";
+import * as kinds from "./kinds.js";
 import { findProblems, type Problem } from "./model-check.js";
 import { createHandles, type ModelGraph } from "./model-graph.js";
 import { type SaveOptions, withFiles } from "./model-save.js";
@@ -138,7 +139,10 @@ export class Model {
 
   /** Cuts the model down to what lies between the named tensors. */
   extract(options: ExtractOptions): void {
-    const { inputs = [], outputs = [] } = checkOptions("extract", options, ["inputs", "outputs"]);
+    const { inputs = [], outputs = [] } = readOptions("extract", options, {
+      inputs: kinds.names,
+      outputs: kinds.names,
+    });
     const { source, lowered } = this.#state;
     const starts = [...new Set(inputs.map((name) => this.#value(name)))];
     const ends = [...new Set(outputs)].map((name) => ({ name, value: this.#value(name) }));
@@ -156,6 +160,8 @@ export class Model {
 
   /** Makes all the changes in `work` one step of the history. If it throws, they are taken back. It must not be async. */
   edit<T>(label: string, work: () => T): T {
+    checkArgument(label, kinds.text, "the label of an edit");
+    checkArgument(work, kinds.callback, "the work of an edit");
     return this.#state.group(label, work);
   }
 
@@ -203,6 +209,6 @@ export class Model {
   }
 
   #value(name: string): Value {
-    return requireValue(this.#state.source.graph, name, this.file);
+    return requireValue(this.#state.source.graph, checkArgument(name, kinds.text, "a tensor's name"), this.file);
   }
 }

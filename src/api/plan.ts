@@ -1,8 +1,8 @@
-import { openFile, writeFiles } from "#host";
+import { writeFiles } from "#host";
 import type { DType } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
-import { fileFromBytes, joinChunks } from "../base/files.js";
-import { bytesOf, copyTensor, formatShape, type Shape, sameItems, type Tensor } from "../base/tensor.js";
+import { joinChunks } from "../base/files.js";
+import { copyTensor, formatShape, type Shape, sameItems, type Tensor } from "../base/tensor.js";
 import { Weights } from "../base/weights.js";
 import { type Dim, evaluate } from "../dims/dim.js";
 import { identifyNonPlan } from "../formats/identify-plan.js";
@@ -17,7 +17,9 @@ import type { PlanData, Precision } from "../plan/plan.js";
 import { rangeIn, unknownInput } from "../plan/profiles.js";
 import { bindInputs } from "../runtime/program.js";
 import { checkTensor } from "../runtime/run-tensors.js";
-import { expectArgument, isRecord, isShape } from "./arguments.js";
+import { checkArgument, expectArgument } from "./arguments.js";
+import { openGiven } from "./given-file.js";
+import * as kinds from "./kinds.js";
 import type { PluginIdentity } from "./plugins.js";
 
 export interface PlanTensor {
@@ -106,6 +108,8 @@ export class Plan {
   /** Each input's shape at a profile's optimum. A size that no profile gives is 1. */
   optimalShapes(profile = 0): Record<string, number[]> {
     const { graph, profiles } = dataOf(this);
+    const isProfile = Number.isInteger(profile) && profile >= 0 && profile < Math.max(1, profiles.length);
+    expectArgument(isProfile, `there is no profile ${profile}: the plan has ${profiles.length}`);
     const fixed = (shape: readonly Dim[]): number[] => shape.map((dim) => (typeof dim === "number" ? dim : 1));
     return Object.fromEntries(
       graph.inputs.map(({ name, shape }) => [name, [...(rangeIn(profiles[profile] ?? {}, name)?.opt ?? fixed(shape))]]),
@@ -116,10 +120,11 @@ export class Plan {
   outputShapes(inputShapes: Readonly<Record<string, Shape>>, profile?: number): Record<string, (number | null)[]> {
     const data = dataOf(this);
     const { inputs, outputs } = data.graph;
+    checkArgument(inputShapes, kinds.record, "the input shapes");
     const shapes = new Map(Object.entries({ ...this.optimalShapes(profile), ...inputShapes }));
     for (const [name, shape] of shapes) {
       if (!inputs.some((input) => input.name === name)) throw unknownInput(name, inputs);
-      expectArgument(isShape(shape), `the shape of ${JSON.stringify(name)} must be a list of sizes`);
+      checkArgument(shape, kinds.shape, `the shape of ${JSON.stringify(name)}`);
     }
     const { bindings } = bindInputs(
       data,
@@ -132,6 +137,7 @@ export class Plan {
   }
 
   withMetadata(entries: Readonly<Record<string, string>>): Plan {
+    checkArgument(entries, kinds.record, "the metadata");
     const data = dataOf(this);
     const added = Object.entries(entries).map(([key, text]): [string, string] => [key, String(text)]);
     return new Plan({ ...data, metadata: new Map([...data.metadata, ...added]) });
@@ -139,7 +145,7 @@ export class Plan {
 
   /** Refits: replaces named weights by tensors of the same dtype and shape. */
   withWeights(replacements: Readonly<Record<string, Tensor>>): Plan {
-    expectArgument(isRecord(replacements), "withWeights takes tensors by name");
+    expectArgument(kinds.record.accepts(replacements), "withWeights takes tensors by name");
     const data = dataOf(this);
     const graph = cloneGraph(data.graph);
     const constants = constantsOf(graph);
@@ -173,7 +179,7 @@ export class Plan {
   }
 
   saveSync(path: string): void {
-    expectArgument(typeof path === "string", "the path to save to must be text");
+    checkArgument(path, kinds.text, "the path to save to");
     writeFiles([{ path, chunks: planChunks(dataOf(this)) }]);
   }
 
@@ -187,13 +193,7 @@ export class Plan {
 export type PlanFile = string | ArrayBufferView | ArrayBuffer;
 
 export function loadPlanSync(source: PlanFile): Plan {
-  if (typeof source !== "string" && !ArrayBuffer.isView(source) && !(source instanceof ArrayBuffer)) {
-    throw new KilnError("INVALID_ARGUMENT", "a plan must be given as a path or as bytes");
-  }
-  const file =
-    typeof source === "string"
-      ? openFile(source)
-      : fileFromBytes("plan", ArrayBuffer.isView(source) ? bytesOf(source) : new Uint8Array(source));
+  const file = openGiven(source, "plan");
   if (!isPlanFile(file)) throw identifyNonPlan(file);
   return new Plan(readPlan(file));
 }

@@ -1,4 +1,5 @@
 /** Layers that users define in JavaScript, for a Caffe type, ONNX op or IR layer that we do not know. */
+
 import { type DType, isDType } from "../base/dtype.js";
 import { KilnError, located } from "../base/errors.js";
 import { copyTensor, type Tensor } from "../base/tensor.js";
@@ -18,6 +19,8 @@ import { isOp } from "../ops/infer.js";
 import type { NodeOf } from "../optimize/rule.js";
 import type { PluginRunner } from "../runtime/program.js";
 import { checkTensor } from "../runtime/run-tensors.js";
+import { checkArgument } from "./arguments.js";
+import * as kinds from "./kinds.js";
 
 export interface PluginIdentity {
   /** The layer's type or the op's name. */
@@ -60,6 +63,16 @@ export const identityOf = ({ type, version = "1", namespace = "" }: Plugin): Plu
 
 const registered: Plugin[] = [];
 
+const wholePlugin: kinds.Kind = {
+  expected: "a plugin, with type (and any version and namespace) as text, and outputs and compute as functions",
+  accepts(value) {
+    const { type, version = "", namespace = "", outputs, compute } = Object(value) as Plugin;
+    return kinds.names.accepts([type, version, namespace]) && [outputs, compute].every(kinds.callback.accepts);
+  },
+};
+
+export const pluginList: kinds.Kind = kinds.list(wholePlugin);
+
 function matches(plugin: Plugin, wanted: PluginIdentity): boolean {
   const { type, version, namespace } = identityOf(plugin);
   return type === wanted.type && version === wanted.version && namespace === wanted.namespace;
@@ -67,13 +80,7 @@ function matches(plugin: Plugin, wanted: PluginIdentity): boolean {
 
 /** Makes a plugin known to later builds and engines, in place of any with its identity. Returns a function that removes it. */
 export function registerPlugin(plugin: Plugin): () => void {
-  if (
-    typeof plugin?.type !== "string" ||
-    typeof plugin.outputs !== "function" ||
-    typeof plugin.compute !== "function"
-  ) {
-    throw new KilnError("INVALID_ARGUMENT", "a plugin needs a type, an outputs function and a compute function");
-  }
+  checkArgument(plugin, wholePlugin, "what is registered");
   const remove = (index: number): void => void (index >= 0 && registered.splice(index, 1));
   remove(registered.findIndex((other) => matches(other, identityOf(plugin))));
   registered.push(plugin);
@@ -166,6 +173,7 @@ export function pluginOverride(
 
 /** Finds every plugin that the graph needs now, so that a missing one fails before any run. */
 export function pluginRunner(graph: CoreGraph, extra: readonly Plugin[] = []): PluginRunner {
+  checkArgument(extra, pluginList, "the option plugins");
   const computes = new Map<CoreNode, (inputs: readonly Tensor[]) => Tensor[]>();
   const bind = (node: NodeOf<"plugin">): void => {
     const { type, version, namespace, dtypes, parameters } = node.attrs;

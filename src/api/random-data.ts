@@ -1,9 +1,11 @@
 /** Seeded stand-ins for data that is not at hand, for timing and for comparing. */
-import { type DType, isDType, isFloat } from "../base/dtype.js";
+
+import { type DType, isFloat } from "../base/dtype.js";
 import { allocateTensor, castTensor, type Shape, type Tensor } from "../base/tensor.js";
 import { netExtra } from "../formats/caffe/extra.js";
 import { fillAbsentWeights } from "../formats/caffe/random-weights.js";
-import { expectArgument, isShape } from "./arguments.js";
+import { checkArgument } from "./arguments.js";
+import * as kinds from "./kinds.js";
 import { type Model, sourceOf } from "./model.js";
 
 /** The lowest value, and the length of the range. Wider integers are mostly indices or masks, for which 0 and 1 are safe. */
@@ -15,7 +17,9 @@ function rangeOf(dtype: DType): [number, number] {
 
 /** Floats are uniform from -1 to 1, bytes take every value, and other integers are 0 or 1. */
 export function randomTensor(dtype: DType, shape: Shape, seed = 0): Tensor {
-  expectArgument(isDType(dtype) && isShape(shape), "randomTensor takes a dtype and a list of sizes");
+  checkArgument(dtype, kinds.dtype, "the dtype");
+  checkArgument(shape, kinds.shape, "the shape");
+  checkArgument(seed, kinds.integer(), "the seed");
   const tensor = allocateTensor("float32", [...shape]);
   const [[low, span], data] = [rangeOf(dtype), tensor.data as Float32Array];
   const round = isFloat(dtype) ? Math.fround : Math.floor;
@@ -38,5 +42,6 @@ export function lacksCaffemodel(model: Model): boolean {
 /** Gives each learned Caffe blob that is absent random values, so that a prototxt alone can be timed. Returns their number. */
 export function fillRandomWeights(model: Model, seed = 1): number {
   const source = sourceOf(model);
+  checkArgument(seed, kinds.integer(), "the seed");
   return source.format === "caffe" ? fillAbsentWeights(source, seed) : 0;
 }

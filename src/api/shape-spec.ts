@@ -1,10 +1,13 @@
 /** Shapes as callers write them: numbers, symbols and ranges. */
+
 import { KilnError } from "../base/errors.js";
 import { formatShape } from "../base/tensor.js";
 import { asSymbol, type Dim, symbol } from "../dims/dim.js";
 import type { SourceModel } from "../formats/format.js";
 import type { Profile, ShapeRange, Value } from "../graph/graph.js";
 import { axisName, findInput } from "../surgery/inputs.js";
+import { checkArgument } from "./arguments.js";
+import * as kinds from "./kinds.js";
 
 export interface SizeRange {
   readonly min: number;
@@ -38,8 +41,13 @@ export function parseSize(spec: SizeSpec, where: string): Parsed {
     if (sizes.length > 1)
       return parseSize({ min: sizes[0], opt: sizes[2] && sizes[1], max: sizes[sizes.length - 1] }, where);
     if (/^[\p{L}_]/u.test(text)) return symbol(text);
-  } else if (typeof spec === "object" && spec && [spec.min, spec.opt ?? 0, spec.max].every(isCount)) {
-    const { min, opt, max } = spec;
+  } else if (
+    typeof spec === "object" &&
+    spec &&
+    [spec.min, spec.opt === undefined ? 0 : spec.opt, spec.max].every(isCount)
+  ) {
+    const { min, opt, max, name } = spec;
+    checkArgument(name, kinds.optional(kinds.text), `the name of ${where}`);
     if (min > max) throw new KilnError("INVALID_PROFILE", `${where} has its min, ${min}, above its max, ${max}`);
     if (opt !== undefined && (opt < min || opt > max))
       throw new KilnError("INVALID_PROFILE", `${where} has its opt, ${opt}, outside ${min}..${max}`);
@@ -98,7 +106,7 @@ export function resolveShapes(
   model: SourceModel,
   specs: Readonly<Record<string, ShapeSpec>>,
 ): { shapes: Record<string, Dim[]>; ranges: Profile } {
-  if (typeof specs !== "object" || specs === null || Array.isArray(specs))
+  if (!kinds.record.accepts(specs))
     throw new KilnError("INVALID_ARGUMENT", "shapes go by input name, as in { image: [1, 3, 224, 224] }");
   const parsed = Object.entries(specs).map(([name, spec]) => ({
     input: findInput(model, name),

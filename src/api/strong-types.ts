@@ -1,4 +1,4 @@
-import { lowerModel, type ModelWithPlugins } from "../formats/lower.js";
+import { labelOf, lowerModel, type ModelWithPlugins } from "../formats/lower.js";
 import { present } from "../graph/graph.js";
 import { allNodes } from "../graph/traverse.js";
 import type { BuildOptions } from "./build-plan.js";
@@ -10,7 +10,7 @@ export function precisionsOfTypes(source: ModelWithPlugins): Pick<BuildOptions, 
   const layersGiving = (dtype: string): string[] =>
     allNodes(source.graph)
       .filter(({ outputs }) => present(outputs).some((output) => values.get(output)?.dtype === dtype))
-      .map(({ name, outputs, op }) => name || (outputs[0]?.name ?? op));
+      .map(labelOf);
   if (layersGiving("float16").length === 0) return { precision: "fp32" };
   return {
     precision: "fp16",

@@ -1,9 +1,10 @@
-import { openFile, writeFiles } from "#host";
+import { writeFiles } from "#host";
 import { located } from "../base/errors.js";
-import { bytesOf } from "../base/tensor.js";
 import type { Tuning } from "../plan/plan.js";
 import { checkVersion, damaged, parseJson, tuningOf } from "../plan/stored-json.js";
-import { expectArgument } from "./arguments.js";
+import { checkArgument, expectArgument } from "./arguments.js";
+import { openGiven } from "./given-file.js";
+import * as kinds from "./kinds.js";
 
 const FORMAT = "tensorkiln timing cache";
 const VERSION = 1;
@@ -20,11 +21,10 @@ export class TimingCache {
 
   /** From a path, or from what `serialize` gave. No bytes at all make an empty cache. */
   static load(source: string | ArrayBufferView): TimingCache {
-    expectArgument(typeof source === "string" || ArrayBuffer.isView(source), "a timing cache must be a path or bytes");
-    const cache = new TimingCache();
-    const bytes = typeof source === "string" ? openFile(source).read() : bytesOf(source);
+    const [file, cache] = [openGiven(source, "timing cache"), new TimingCache()];
+    const bytes = file.read();
     if (bytes.length === 0) return cache;
-    return located({ file: typeof source === "string" ? source : "timing cache" }, () => {
+    return located({ file: file.name }, () => {
       const json = parseJson(bytes);
       if (json.format !== FORMAT || !Number.isInteger(json.version)) damaged("it is no timing cache of tensorkiln's");
       checkVersion(json.version as number, VERSION, "timing cache");
@@ -40,6 +40,7 @@ export class TimingCache {
 
   /** Takes over another cache's choices. */
   combine(other: TimingCache): void {
+    expectArgument(other instanceof TimingCache, "combine takes another TimingCache");
     this.add(other.tuning);
   }
 
@@ -54,6 +55,7 @@ export class TimingCache {
   }
 
   save(path: string): void {
+    checkArgument(path, kinds.text, "the path to save to");
     writeFiles([{ path, chunks: [this.serialize()] }]);
   }
 

@@ -4,8 +4,9 @@ import { allocateTensor } from "../base/tensor.js";
 import type { TuningTable } from "../plan/plan.js";
 import type { Segment } from "../runtime/backend.js";
 import { Runner } from "../runtime/runner.js";
-import { checkOptions } from "./arguments.js";
+import { checkArgument, checkOptions } from "./arguments.js";
 import { ENGINE_OPTIONS, type EngineOptions, loadProgram } from "./engine.js";
+import * as kinds from "./kinds.js";
 import { dataOf, Plan } from "./plan.js";
 
 export interface TuneOptions extends EngineOptions {
@@ -26,6 +27,7 @@ export function tunePlanSync(plan: Plan, options: TuneOptions = {}): Plan {
   } = checkOptions("tunePlan", options, [...ENGINE_OPTIONS, "level", "onProgress"]);
   if (level !== 4 && level !== 5)
     throw new KilnError("INVALID_ARGUMENT", `the tuning level must be 4 or 5, but is ${level}`);
+  checkArgument(onProgress, kinds.callback, "the option onProgress of tunePlan");
   const program = loadProgram(plan, options);
   const { backend } = program;
   const table: TuningTable = {};

@@ -72,7 +72,7 @@ export class KilnError extends Error {
     super(compose(problem, details), details.cause === undefined ? undefined : { cause: details.cause });
   }
 
-  /** The same failure, with the parts of its place that it did not know yet. */
+  /** @internal The same failure, with the parts of its place that it did not know yet. */
   at(place: ErrorPlace): KilnError {
     const known = Object.entries(this.details).filter(([, part]) => part !== undefined);
     return new KilnError(this.code, this.problem, { ...place, ...Object.fromEntries(known) });

@@ -1,5 +1,7 @@
 /** Shapes as trtexec spells them (`a:1x3x8x8,'b:0':scalar`), with symbols (`Nx3xHxW`) and ranges (`1..4x3x16..656`). */
+
 import { KilnError } from "../base/errors.js";
+import { fitsWildcard } from "../base/wildcard.js";
 import { badArgument } from "./options.js";
 
 /** `opt` is present where it was spelled, as in `16..256..656`. */
@@ -68,17 +70,12 @@ export function parseFixedShapes(flag: string, spec: string): Map<string, number
   return shapes as Map<string, number[]>;
 }
 
-function fitsPattern(pattern: string, name: string): boolean {
-  const [start, end] = pattern.split(/\*(.*)/s);
-  return end !== undefined && name.length >= start.length + end.length && name.startsWith(start) && name.endsWith(end);
-}
-
 /** Resolves patterns against the real names. An exact name beats a pattern, and a later pattern an earlier one. */
 export function matchNames<T>(given: Named<T>, real: readonly { name: string }[], kind = "input"): Map<string, T> {
   const names = real.map(({ name }) => name);
   const matched = new Map<string, T>();
   for (const [pattern, value] of given) {
-    const hits = names.includes(pattern) ? [pattern] : names.filter((name) => fitsPattern(pattern, name));
+    const hits = names.includes(pattern) ? [pattern] : names.filter((name) => fitsWildcard(pattern, name));
     if (hits.length === 0) {
       throw new KilnError("UNKNOWN_NAME", `there is no ${kind} named ${JSON.stringify(pattern)}`, {
         hint: `The ${kind}s are: ${names.join(", ") || "none"}.`,

@@ -1,10 +1,12 @@
 /** Makes API calls and writes them down, so that the script cannot differ from what was done. */
+
 import { GraphNode } from "../api/graph-node.js";
 import { GraphTensor } from "../api/graph-tensor.js";
+import { Model } from "../api/model.js";
 import { ModelGraph } from "../api/model-graph.js";
 import { invariant } from "../base/errors.js";
 import { bytesOf } from "../base/tensor.js";
-import { KilnError, Model, type TypedArray } from "../index.js";
+import { KilnError, type TypedArray } from "../index.js";
 
 type Handle = Model | ModelGraph | GraphNode | GraphTensor;
 type Method<T, K extends keyof T> = Extract<T[K], (...args: never[]) => unknown>;

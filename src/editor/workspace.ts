@@ -1,4 +1,5 @@
-import { KilnError, Model } from "../index.js";
+import { Model } from "../api/model.js";
+import { KilnError } from "../index.js";
 import type { OpenDocument } from "./document.js";
 import { ModelDocument } from "./model-document.js";
 import type { Opened } from "./origin.js";

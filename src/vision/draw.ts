@@ -1,6 +1,8 @@
+import { expectArgument } from "../api/arguments.js";
+import * as kinds from "../api/kinds.js";
 import { loadSharp } from "../host/images.js";
 import type { Answer, ClassScore, Detection, Person, Segment } from "./answer.js";
-import { copyAsRgb, type Frame, type Size } from "./frame.js";
+import { checkFrame, copyAsRgb, type Frame, type Size } from "./frame.js";
 import { skeletonWith } from "./skeletons.js";
 
 const PALETTE = [0xe6194b, 0x2e9e44, 0x4363d8, 0xf58231, 0x911eb4, 0x0097a7, 0xd81bb5, 0x808000, 0x9a6324, 0x000075];
@@ -64,9 +66,35 @@ export function overlayOf({ width, height }: Size, answer: Answer): string {
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" ${style}>${shapes.join("")}</svg>`;
 }
 
+const isNumbers = (list: unknown, length: number): boolean =>
+  Array.isArray(list) && list.length === length && list.every((each) => typeof each === "number");
+const isScore = (each?: ClassScore): boolean =>
+  Number.isInteger(each?.class) && typeof each?.label === "string" && typeof each.score === "number";
+const isDetection = (each: Detection): boolean => isScore(each) && isNumbers(each.box, 4);
+const isPerson = (each: Person): boolean =>
+  isDetection(each) && Array.isArray(each.keypoints) && each.keypoints.every((at) => !at || isNumbers([at.x, at.y], 2));
+const isSegment = (each: Segment): boolean =>
+  isDetection(each) &&
+  each.mask?.data instanceof Uint8Array &&
+  isNumbers([each.mask.x, each.mask.y, each.mask.width], 3);
+
+/** A caller may have filtered or changed what the pipeline gave. */
+function isAnswer(answer: Answer): boolean {
+  const all = <T>(list: readonly T[] | undefined, accepts: (each: T) => boolean): boolean =>
+    list === undefined || (Array.isArray(list) && list.every(accepts));
+  return (
+    kinds.record.accepts(answer) &&
+    all(answer.classes, isScore) &&
+    all(answer.detections, isDetection) &&
+    all(answer.people, isPerson) &&
+    all(answer.segments, isSegment)
+  );
+}
+
 /** A copy of the frame with the answer drawn on it. For the "image" task, the model's own picture. */
 export async function drawAnswer(frame: Frame, answer: Answer): Promise<Frame> {
-  if (answer.picture) return answer.picture;
+  expectArgument(isAnswer(answer), "drawAnswer takes an answer as pipeline.run gives it, once awaited");
+  if (answer.picture) return checkFrame(answer.picture);
   const canvas = copyAsRgb(frame);
   const { width, height } = canvas;
   // Neighbours of one class would merge in one colour, so each segment has its own.

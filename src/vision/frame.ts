@@ -71,7 +71,7 @@ function layoutOf(encoding: Encoding): PixelLayout | PairLayout {
   const name = Object.hasOwn(ALIASES, encoding) ? ALIASES[encoding as keyof typeof ALIASES] : encoding;
   if (Object.hasOwn(LAYOUTS, name)) return LAYOUTS[name as keyof typeof LAYOUTS];
   const known = [...Object.keys(LAYOUTS), ...Object.keys(ALIASES)].join(", ");
-  return invalid(`there is no frame encoding ${JSON.stringify(encoding)}`, `The encodings are ${known}.`);
+  return invalid(`there is no frame encoding ${JSON.stringify(String(encoding))}`, `The encodings are ${known}.`);
 }
 
 /** The bytes from one row to the next. Refuses a description that no frame can have. */

@@ -1,4 +1,7 @@
-import { openFile, writeFiles } from "#host";
+import { writeFiles } from "#host";
+import { checkArgument } from "../api/arguments.js";
+import { openGiven } from "../api/given-file.js";
+import * as kinds from "../api/kinds.js";
 import { KilnError } from "../base/errors.js";
 import { extensionOf } from "../base/files.js";
 import { limits } from "../base/limits.js";
@@ -23,7 +26,7 @@ const reasonOf = (cause: unknown): string => (cause instanceof Error ? cause.mes
 /** Decodes a picture file, or its bytes, as a viewer shows it: upright, in 8-bit sRGB, and on white where it is clear. */
 export async function readImage(source: string | Uint8Array): Promise<Frame> {
   const file = typeof source === "string" ? source : undefined;
-  const bytes = typeof source === "string" ? openFile(source).read() : source;
+  const bytes = openGiven(source, "picture").read();
   const sharp = await loadSharp();
   try {
     // Cameras often write harmless flaws, which are warnings. A file that is cut short is an error.
@@ -58,7 +61,7 @@ export function imageFormatOf(file: string): NonNullable<ReturnType<typeof FORMA
 
 /** Saves by extension. A failure leaves any earlier file as it was. */
 export async function writeImage(file: string, frame: Frame): Promise<void> {
-  const format = imageFormatOf(file);
+  const format = imageFormatOf(checkArgument(file, kinds.text, "the path to save to"));
   const { width, height, data } = copyAsRgb(frame);
   const sharp = await loadSharp();
   const bytes = await sharp(data, { raw: { width, height, channels: 3 } })

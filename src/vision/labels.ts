@@ -1,5 +1,8 @@
 /** Class names, from the files and metadata in which people keep them. */
+
 import { openFile } from "#host";
+import { checkArgument } from "../api/arguments.js";
+import * as kinds from "../api/kinds.js";
 import { KilnError, located } from "../base/errors.js";
 
 const MOST_CLASSES = 2 ** 20;
@@ -85,7 +88,7 @@ export function parseLabels(text: string): string[] {
 
 /** Reads one name a line (numbered or not), a JSON or Python list or dictionary, or the `names` of a YOLO data.yaml. */
 export async function readLabels(file: string): Promise<string[]> {
-  const text = new TextDecoder().decode(openFile(file).read());
+  const text = new TextDecoder().decode(openFile(checkArgument(file, kinds.text, "the path of the labels")).read());
   return located({ file }, () =>
     /[\0\uFFFD]/.test(text) ? invalid("the labels are not UTF-8 text", "Save the file as UTF-8.") : parseLabels(text),
   );

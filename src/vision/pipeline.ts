@@ -1,7 +1,10 @@
+import { checkArgument, expectArgument } from "../api/arguments.js";
+import * as kinds from "../api/kinds.js";
+import { Model } from "../api/model.js";
 import { Plan } from "../api/plan.js";
 import { KilnError, located } from "../base/errors.js";
 import { allocateTensor, numbersOf, sameItems, type Tensor, tensorFrom } from "../base/tensor.js";
-import { createEngineSync, type Engine, type EngineOptions, Model, type Precision } from "../index.js";
+import { createEngineSync, type Engine, type EngineOptions, type Precision } from "../index.js";
 import type { Answer } from "./answer.js";
 import type { Decoder, Network } from "./decoders/decoder.js";
 import { DECODERS } from "./decoders/index.js";
@@ -67,7 +70,7 @@ export class Pipeline {
   async runAll(pictures: readonly Picture[]): Promise<Answer[]> {
     if (!Array.isArray(pictures)) throw new KilnError("INVALID_ARGUMENT", "runAll takes a list of pictures");
     const frames = await Promise.all(
-      pictures.map(async (picture: Picture) =>
+      Array.from(pictures, async (picture: Picture) =>
         typeof picture === "string" || picture instanceof Uint8Array ? await readImage(picture) : checkFrame(picture),
       ),
     );
@@ -134,24 +137,29 @@ export class Pipeline {
 
 /** Recognises the network, builds it if it is a model, and puts it on a device. The settings are logged. */
 export async function createPipeline(source: Model | Plan, options: PipelineOptions = {}): Promise<Pipeline> {
-  const { device, threads, batch = 1, precision, ...rest } = options;
+  const {
+    device,
+    threads,
+    batch = 1,
+    precision,
+    ...rest
+  } = checkArgument(options, kinds.record, "the options of createPipeline");
   if (!(Number.isInteger(batch) && batch >= 1))
     throw new KilnError("INVALID_ARGUMENT", `batch must be a whole number above 0, but is ${batch}`);
   const given = checkSettings(rest);
+  expectArgument(
+    source instanceof Model || source instanceof Plan,
+    "a pipeline needs what loadModel, loadPlan or buildPlan gives, once awaited",
+  );
+  if (source instanceof Plan && precision && precision !== source.precision)
+    throw new KilnError("INVALID_ARGUMENT", `the plan was built for ${source.precision}, not ${precision}`);
   const model = source instanceof Model ? source : undefined;
-  if (!model && !(source instanceof Plan))
-    throw new KilnError(
-      "INVALID_ARGUMENT",
-      "a pipeline needs what loadModel, loadPlan or buildPlan gives, once awaited",
-    );
-  if (!model && precision && precision !== (source as Plan).precision)
-    throw new KilnError("INVALID_ARGUMENT", `the plan was built for ${(source as Plan).precision}, not ${precision}`);
 
   return located({ file: model?.file }, () => {
-    const metadata = model ? Object.fromEntries(model.metadata) : (source as Plan).metadata;
+    const metadata = source instanceof Plan ? source.metadata : Object.fromEntries(source.metadata);
     const { layout, size } = { ...storedSettings(metadata), ...given };
     const input = findPictureInput(source.inputs, layout);
-    const plan = model ? planForPictures(model, input, { size, batch, precision }) : (source as Plan);
+    const plan = source instanceof Plan ? source : planForPictures(source, input, { size, batch, precision });
     const trial = new AcceptedSizes(plan, input).nearest(size ? sizeOf(size) : TRIAL_SIZE, 32);
     const evidence = { given, ofModel: model ? anchorsIn(model) : {}, isCaffe: model?.format === "caffe" };
     const settings = resolveSettings(plan, input, trial, evidence);

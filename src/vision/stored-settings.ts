@@ -1,6 +1,9 @@
 /** Settings in a plan's metadata: JSON under one key. Every later release must read each version ever written. */
+
+import { checkArgument, expectArgument } from "../api/arguments.js";
+import * as kinds from "../api/kinds.js";
+import { Plan } from "../api/plan.js";
 import { KilnError } from "../base/errors.js";
-import type { Plan } from "../index.js";
 import { checkSettings, type Settings } from "./settings.js";
 
 const KEY = "tensorkiln.vision";
@@ -45,6 +48,8 @@ export function layered(...layers: readonly Settings[]): Settings {
 
 /** A plan that carries these settings, over any that it had. */
 export function withSettings(plan: Plan, settings: Settings): Plan {
+  expectArgument(plan instanceof Plan, "withSettings needs what loadPlan or buildPlan gives, once awaited");
+  checkArgument(settings, kinds.record, "the settings");
   const { mean, ...rest } = layered(storedSettings(plan.metadata), checkSettings(settings));
   const means =
     mean && "shape" in mean
