@@ -9,17 +9,22 @@ import { isOp } from "../ops/infer.js";
 const MOVES: readonly string[] = ["reshape", "transpose", "cast", "slice"];
 
 /** The op or function that computes the first (0) or last (-1) part of a value, whatever moves it afterwards. */
-function sourceOfPart(value: CoreValue, part: 0 | -1): string | undefined {
-  for (let node = value.producer; node; ) {
+function sourceOfPart(whole: CoreValue, part: 0 | -1): string | undefined {
+  for (let value = whole; ; ) {
+    if (value.dtype === "int32" || value.dtype === "int64") return "indices";
+    const node = value.producer;
+    if (!node) return undefined;
     if (isOp(node, "pointwise")) return node.attrs.fn;
     if (isOp(node, "softmax") && node.attrs.log) return "logSoftmax";
     if (node.op !== "concat" && !MOVES.includes(node.op)) return node.op;
-    node = node.inputs.at(node.op === "concat" ? part : 0)?.producer;
+    value = node.inputs[node.op === "concat" && part === -1 ? node.inputs.length - 1 : 0];
   }
-  return undefined;
 }
 
-/** What computes an output's first and last part: "sigmoid", "softmax", "conv" and so on. */
+/**
+ * What computes an output's first and last part: "sigmoid", "softmax", "conv" and so on. Wide integers are
+ * "indices", also once they are cast to floats, as the results of Caffe's ArgMax are.
+ */
 export interface Ending {
   readonly first?: string;
   readonly last?: string;

@@ -104,6 +104,7 @@ function checkMeanCovers(mean: Preprocessing["mean"], { width, height }: Size): 
 /** Holds one engine for each layout of pixels that it has met. */
 export class Preprocessor {
   private readonly engines = new Map<PixelLayout, Engine>();
+  private isDisposed = false;
 
   constructor(
     private readonly type: InputType,
@@ -113,6 +114,7 @@ export class Preprocessor {
 
   /** The engine, and its inputs, that turn a checked frame into one row of the model's input. */
   jobFor(frame: Frame, { source, target, input }: Placement): { engine: Engine; inputs: Record<string, Tensor> } {
+    if (this.isDisposed) throw new KilnError("DISPOSED", "the pipeline has been disposed", { hint: "Create another." });
     checkMeanCovers(this.settings.mean, input);
     const { width, height, layout, data } = pixelsOf(frame, source);
     // The model's engine has announced the device already.
@@ -133,6 +135,7 @@ export class Preprocessor {
   }
 
   dispose(): void {
+    this.isDisposed = true;
     for (const engine of this.engines.values()) engine.dispose();
   }
 }

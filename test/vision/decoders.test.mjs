@@ -203,6 +203,21 @@ test("semantic masks, from logits, one probability or class numbers", async (t) 
   assertNear(await segments(tensor([1, 2, 2], [7, 3, 7, 3], "int64")), [half(7, 1, 0), half(3, 1, 2)]);
 });
 
+test("class numbers are known as such when they are floats, and quantised scores are not taken for them", async (t) => {
+  const plan = { frame: frameOf(2, 2), shape: [1, 3, 2, 2] };
+  const columnsByClass = async (output) => {
+    const { segments } = await decode(t, [output], { task: "segment" }, plan);
+    return Object.fromEntries(segments.map((each) => [each.class, each.mask.x]));
+  };
+  const argMax = (scores) => (b) =>
+    b.cast(b.op("argReduce", [b.constant(scores)], { kind: "max", axis: 1, last: true }), "float32");
+  const scores = tensor([1, 3, 2, 2], [0, 0, 0, 0, 1, 9, 1, 9, 9, 1, 9, 1], "uint8");
+  assert.deepEqual(await columnsByClass(argMax(scores)), { 2: 0, 1: 1 });
+  assert.deepEqual(await columnsByClass(scores), { 2: 0, 1: 1 });
+  for (const output of [argMax(tensor([1, 3], [0, 0, 9])), tensor([1, 1], [2], "int64")])
+    await assert.rejects(decode(t, [output]), /no decoder reads/);
+});
+
 test("a picture comes back without its padding or normalisation", async (t) => {
   const output = tensor([1, 1, 4, 4], [9, 9, 9, 9, -1, 0, 1, 2, 0, 0, 0, 0, 9, 9, 9, 9]);
   const options = { task: "image", fit: "letterbox", mean: [100], scale: [100] };

@@ -15,7 +15,7 @@ function isDistribution(values: readonly number[]): boolean {
 
 export const classes: Decoder = {
   task: "classify",
-  reads: "one output of N x classes",
+  reads: "one output of N x classes, with a score for each",
   habit: {
     ...{ fit: "crop", cropFraction: 0.875, resize: "antialias", threshold: 0, top: 5 },
     ...{ mean: [123.675, 116.28, 103.53], scale: [58.395, 57.12, 57.375] },
@@ -23,7 +23,8 @@ export const classes: Decoder = {
   isLoose: true,
   sizeFor: () => ({ width: 224, height: 224 }),
   fits(network) {
-    const sizes = soleOutput(network)?.shape.slice(1) ?? [];
+    const output = soleOutput(network);
+    const sizes = output && output.first !== "indices" ? output.shape.slice(1) : [];
     return sizes.length > 0 && sizes.every((size) => size >= 1) && sizes.filter((size) => size > 1).length <= 1;
   },
   classes: ({ outputs }) => Math.max(...outputs[0].shape.slice(1)),

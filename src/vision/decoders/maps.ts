@@ -1,9 +1,19 @@
 /** Outputs with a value for each place: semantic masks and pictures. */
-import type { NumberArray } from "../../base/dtype.js";
+import { isFloat, type NumberArray } from "../../base/dtype.js";
 import type { Box, Mask, Region, Segment } from "../answer.js";
 import type { Size } from "../frame.js";
 import type { Placement } from "../placement.js";
-import { best, type Decoder, isProbability, labelled, type Network, rowOf, sigmoid, soleOutput } from "./decoder.js";
+import {
+  best,
+  type Decoder,
+  isProbability,
+  labelled,
+  type Network,
+  type Run,
+  rowOf,
+  sigmoid,
+  soleOutput,
+} from "./decoder.js";
 
 /** Channel c of cell (x, y) lies at c * channelStride + (y * width + x) * cellStride. */
 interface Grid extends Size {
@@ -86,7 +96,60 @@ function segmentsOf(region: Region, classOf: Int32Array, scoreOf: Float32Array):
   });
 }
 
-const holdsClassNumbers = ({ outputs }: Network): boolean => !outputs[0].dtype.startsWith("float");
+/** Bytes in several channels are quantised scores. */
+function holdsClassNumbers(network: Network): boolean {
+  const [{ first, dtype }] = network.outputs;
+  return first === "indices" || (!isFloat(dtype) && gridOf(network)?.channels === 1);
+}
+
+/** For each pixel of the picture's region. A negative class is none. */
+interface PixelClasses {
+  readonly classOf: Int32Array;
+  readonly scoreOf: Float32Array;
+}
+
+function nearestClasses(values: NumberArray, grid: Grid, placement: Placement): PixelClasses {
+  const region = placement.source;
+  const nearest = (side: "width" | "height"): number[] =>
+    taps(placement, region, grid[side], side).map(([first, second, share]) => (share < 0.5 ? first : second));
+  const [columns, classOf] = [nearest("width"), new Int32Array(region.width * region.height)];
+  for (const [y, row] of nearest("height").entries()) {
+    const classes = columns.map((column) => values[(row * grid.width + column) * grid.cellStride]);
+    classOf.set(classes, y * region.width);
+  }
+  return { classOf, scoreOf: new Float32Array(classOf.length).fill(1) };
+}
+
+/** One channel is the score of one class, against the threshold. Of several, the highest wins. */
+function bestClasses(values: NumberArray, grid: Grid, { placement, settings, outputs }: Run): PixelClasses {
+  const count = placement.source.width * placement.source.height;
+  const [classOf, scoreOf] = [new Int32Array(count), new Float32Array(count)];
+  const sample = sampler(placement, placement.source, grid, grid.cellStride);
+  const areLogits = !isProbability(outputs[0].last) && values.some((value: number) => value < 0 || value > 1);
+  sample(values, scoreOf);
+  if (grid.channels === 1) {
+    for (let at = 0; at < count; at++) {
+      if (areLogits) scoreOf[at] = sigmoid(scoreOf[at]);
+      if (!(scoreOf[at] >= settings.threshold)) classOf[at] = -1;
+    }
+    return { classOf, scoreOf };
+  }
+  // Softmax's denominator, relative to the largest logit so far.
+  const sums = new Float32Array(count).fill(1);
+  const plane = new Float32Array(count);
+  for (let channel = 1; channel < grid.channels; channel++) {
+    sample(values.subarray(channel * grid.channelStride), plane);
+    for (let at = 0; at < count; at++) {
+      const lead = plane[at] - scoreOf[at];
+      if (areLogits) sums[at] = lead > 0 ? sums[at] * Math.exp(-lead) + 1 : sums[at] + Math.exp(lead);
+      if (!(lead > 0)) continue;
+      scoreOf[at] = plane[at];
+      classOf[at] = channel;
+    }
+  }
+  if (areLogits) for (let at = 0; at < count; at++) scoreOf[at] = 1 / sums[at];
+  return { classOf, scoreOf };
+}
 
 export const mask: Decoder = {
   task: "segment",
@@ -101,44 +164,11 @@ export const mask: Decoder = {
   classes: (network) => (holdsClassNumbers(network) ? undefined : gridOf(network)?.channels),
   decode(run) {
     const { placement, settings, outputs } = run;
-    const [grid, values, region] = [gridOf(run) as Grid, rowOf(outputs[0], run.row), placement.source];
-    const count = region.width * region.height;
-    const [classOf, scoreOf, plane] = [new Int32Array(count), new Float32Array(count), new Float32Array(count)];
-    const sample = sampler(placement, region, grid, grid.cellStride);
-    const areLogits = !isProbability(outputs[0].last) && values.some((value: number) => value < 0 || value > 1);
-    if (holdsClassNumbers(run)) {
-      const nearest = (side: "width" | "height"): number[] =>
-        taps(placement, region, grid[side], side).map(([first, second, share]) => (share < 0.5 ? first : second));
-      const columns = nearest("width");
-      for (const [y, row] of nearest("height").entries())
-        classOf.set(
-          columns.map((column) => values[(row * grid.width + column) * grid.cellStride]),
-          y * region.width,
-        );
-      scoreOf.fill(1);
-    } else if (grid.channels === 1) {
-      sample(values, plane);
-      for (let at = 0; at < count; at++) {
-        scoreOf[at] = areLogits ? sigmoid(plane[at]) : plane[at];
-        if (!(scoreOf[at] >= settings.threshold)) classOf[at] = -1;
-      }
-    } else {
-      // Softmax's denominator, relative to the largest logit so far.
-      const sums = new Float32Array(count).fill(1);
-      sample(values, scoreOf);
-      for (let channel = 1; channel < grid.channels; channel++) {
-        sample(values.subarray(channel * grid.channelStride), plane);
-        for (let at = 0; at < count; at++) {
-          const lead = plane[at] - scoreOf[at];
-          if (areLogits) sums[at] = lead > 0 ? sums[at] * Math.exp(-lead) + 1 : sums[at] + Math.exp(lead);
-          if (!(lead > 0)) continue;
-          scoreOf[at] = plane[at];
-          classOf[at] = channel;
-        }
-      }
-      if (areLogits) for (let at = 0; at < count; at++) scoreOf[at] = 1 / sums[at];
-    }
-    const segments = segmentsOf(region, classOf, scoreOf).map((each) => ({
+    const [grid, values] = [gridOf(run) as Grid, rowOf(outputs[0], run.row)];
+    const { classOf, scoreOf } = holdsClassNumbers(run)
+      ? nearestClasses(values, grid, placement)
+      : bestClasses(values, grid, run);
+    const segments = segmentsOf(placement.source, classOf, scoreOf).map((each) => ({
       ...labelled(settings, each.class, each.score),
       ...each,
     }));
