@@ -10,6 +10,7 @@ import { cudaUnavailableReason } from "../../dist/backends/cuda/backend.js";
 import { joinChunks } from "../../dist/base/files.js";
 import { npyChunks } from "../../dist/base/npy.js";
 import { buildPlan } from "../../dist/index.js";
+import { writeImage } from "../../dist/vision/index.js";
 import { input, layer, loadCaffe } from "../support/caffe.mjs";
 import { scratchFolder } from "../support/scratch.mjs";
 import { randomTensor } from "../support/tensors.mjs";
@@ -23,12 +24,33 @@ const SHAPE = [1, 3, 32, 32];
 /** The commands in fenced and indented blocks. One with a placeholder in capitals or brackets is a synopsis. */
 function commandsOf(page) {
   const text = readFileSync(join(root, page), "utf8").replace(/ \\\n */g, " ");
-  const lines = [...text.matchAll(/^ *(?:npx )?kiln (.*?)(?: +#.*)?$/gm)].map(([, line]) => line);
+  const lines = [...text.matchAll(/^ *(?:npx |ffmpeg .* \| )?kiln (.*?)(?: +#.*)?$/gm)].map(([, line]) => line);
   return lines.filter((line) => !/\[|(^| |=)[A-Z]{3,}\b/.test(line));
+}
+
+/** Outputs that `kiln run` recognises: OpenPose's 78 maps, or a YOLOv8 head of two classes over its three grids. */
+function pictureStandIn(command) {
+  const channels = command.includes("pose") ? 78 : 6;
+  const strides = command.includes("pose") ? [8] : [8, 16, 32];
+  const heads = strides.map((stride) => {
+    const fields = `convolution_param { num_output: ${channels} kernel_size: 1 stride: ${stride} bias_term: false }`;
+    return layer("Convolution", "image", `head${stride}`, fields);
+  });
+  const rows = strides.map((stride) => layer("Flatten", `head${stride}`, `row${stride}`, "flatten_param { axis: 2 }"));
+  const table = layer(
+    "Concat",
+    strides.map((stride) => `row${stride}`),
+    "table",
+    "concat_param { axis: 2 }",
+  );
+  const layers = strides.length > 1 ? [...heads, ...rows, table] : heads;
+  const weights = strides.map((stride) => [`head${stride}`, [randomTensor([channels, 3, 1, 1])]]);
+  return loadCaffe(input("image", SHAPE) + layers.join(""), Object.fromEntries(weights));
 }
 
 /** A small network with the input and the inner tensors that the command names. */
 function standIn(command) {
+  if (command.startsWith("run ")) return pictureStandIn(command);
   const name = /[sS]hapes=(\w+):/.exec(command)?.[1] ?? "image";
   const inner = [...command.matchAll(/--(?:inputs|outputs?)[= ]([\w,/]+)/g)].flatMap(([, list]) => list.split(","));
   const blobs = [...new Set(["conv", ...inner, "net_output"])];
@@ -42,8 +64,19 @@ function standIn(command) {
   return loadCaffe(input(name, SHAPE) + conv + layers.join(""), { conv: [randomTensor([4, 3, 1, 1])] });
 }
 
+async function providePictures(folder, read) {
+  const frame = { width: 4, height: 4, encoding: "rgb8", data: new Uint8Array(48).fill(200) };
+  for (const [name] of read.matchAll(/[\w.-]+\.(jpg|png)\b|(?<= )\w+\/(?= |$)/g)) {
+    const file = join(folder, name.endsWith("/") ? `${name}first.png` : name);
+    mkdirSync(dirname(file), { recursive: true });
+    await writeImage(file, frame);
+  }
+  for (const [name] of read.matchAll(/\w+\.yaml\b/g)) writeFileSync(join(folder, name), "names: [cat, dog]\n");
+}
+
 async function provide(folder, command) {
-  const read = command.replace(/(-o |--out[= ]|--saveEngine=|--export\w+=|--timingCacheFile=)\S+/g, "");
+  const read = command.replace(/(-o |--out[= ]|--save=|--saveEngine=|--export\w+=|--timingCacheFile=)\S+/g, "");
+  await providePictures(folder, read);
   for (const [name] of read.matchAll(/[\w./-]+\.(prototxt|caffemodel|onnx|xml|plan|npy)\b/g)) {
     const [file, model] = [join(folder, name), await standIn(command)];
     if (name.endsWith(".plan") && existsSync(file)) continue;
@@ -66,6 +99,9 @@ async function runCommand(folder, command) {
     ["-c", `exec "$0" "$1" ${command} ${extra}`, process.execPath, join(root, "dist/bundle/kiln.js")],
     { cwd: folder },
   );
+  // One rgb24 frame stands in for ffmpeg's.
+  const [, width = 0, height = 0] = /--frame=(\d+)x(\d+)/.exec(command) ?? [];
+  child.stdin.end(new Uint8Array(3 * width * height));
   let printed = "";
   let listened = false;
   for (const stream of [child.stdout, child.stderr]) {
@@ -78,9 +114,8 @@ async function runCommand(folder, command) {
   assert.ok(listened || status === 0, printed.slice(-1500));
 }
 
-// docs/vision.md's commands need real detectors and pictures: test/vision runs those.
-for (const page of pages.filter((name) => name !== "docs/vision.md")) {
-  const commands = commandsOf(page).filter((command) => !command.startsWith("run "));
+for (const page of pages) {
+  const commands = commandsOf(page);
   if (commands.length === 0) continue;
   test(page, async (t) => {
     const folder = scratchFolder(t);
