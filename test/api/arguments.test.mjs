@@ -18,6 +18,27 @@ test("a misspelt option gets a warning that lists the real ones", async (t) => {
   assert.match(messages[1], /createEngine has no option "thread".* threads/);
 });
 
+test("a profile that the plan lacks is refused", () => {
+  assert.throws(() => plan.optimalShapes(1), /no profile 1/);
+  assert.throws(() => plan.outputShapes({}, 1), /no profile 1/);
+});
+
+test("an integer constant takes no value that its type would wrap", () => {
+  const { graph } = model.clone();
+  assert.deepEqual(
+    [...graph.addConstant("ends", [-(2n ** 63n), 2n ** 63n - 1n]).values().data],
+    [-(2n ** 63n), 2n ** 63n - 1n],
+  );
+  assert.throws(() => graph.addConstant("past", [2 ** 63]), /but not 9223372036854775808/);
+  assert.throws(() => graph.addConstant("byte", [255], "uint8").setValues([256]), /takes 0 to 255/);
+  assert.throws(() => graph.addConstant("other", kiln.randomTensor("float32", [1]), "int32"), /float32, not int32/);
+});
+
+test("a pattern's test passes by its truth", () => {
+  const matches = (result) => model.graph.match({ op: "Relu", where: () => result }).length;
+  assert.deepEqual([true, 1, false, 0, undefined].map(matches), [1, 1, 0, 0, 0]);
+});
+
 test("an argument of the wrong type is a KilnError", async () => {
   for (const call of [
     () => kiln.buildPlan(model, null),

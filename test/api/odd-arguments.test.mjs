@@ -7,7 +7,7 @@ import * as kiln from "../../dist/index.js";
 import * as logging from "../../dist/logging.js";
 import * as vision from "../../dist/vision/index.js";
 import { workspace } from "../cli/kiln.mjs";
-import { blob, input, layer } from "../support/caffe.mjs";
+import { blob, caffemodel, input, layer } from "../support/caffe.mjs";
 import { OnnxNet } from "../support/onnx.mjs";
 import { randomTensor } from "../support/tensors.mjs";
 
@@ -66,7 +66,7 @@ const SUBJECTS = {
       ...withSync("loadModel", [
         new TextEncoder().encode(prototxt),
         {
-          weights: new Uint8Array(),
+          weights: caffemodel({ y: [randomTensor([1, 2]), [0]] }),
           format: "caffe",
           name: "a",
           files: { b: onnx },
@@ -214,7 +214,7 @@ const SUBJECTS = {
 };
 
 /** Classes and their internal methods. */
-const NOT_CALLED = ["constructor", "KilnError", "TimingCache", "add", "under"];
+const NOT_CALLED = ["constructor", "KilnError", "TimingCache", "add", "under", "exclusively"];
 
 /** The names of a holder's functions that take arguments. One with a default for each has a `length` of 0. */
 function functionsOf(holder) {
