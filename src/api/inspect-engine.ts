@@ -1,4 +1,5 @@
 /** An engine's steps in the form of TensorRT's engine inspector, for `kiln exec` and the `tensorrt` facade. */
+
 import type { DType } from "../base/dtype.js";
 import { allocateTensor, type Shape } from "../base/tensor.js";
 import { type Bindings, type Dim, evaluate } from "../dims/dim.js";
@@ -9,6 +10,7 @@ import type { LayerTime } from "../runtime/profiler.js";
 import { bindInputs } from "../runtime/program.js";
 import type { Engine } from "./engine.js";
 import { dataOf } from "./plan.js";
+import { nodesOfSteps } from "./step-nodes.js";
 
 type Fields = Record<string, unknown>;
 
@@ -101,24 +103,8 @@ export function describeLayers(engine: Engine, shapes: Readonly<Record<string, S
     data,
     inputs.map(([, { shape }]) => shape),
   );
-  // A step knows its ops and the model's nodes behind them, which find its nodes in the plan, in order.
-  const unclaimed = new Map<string, CoreNode[]>();
-  for (const node of allNodes(data.graph)) {
-    const key = `${node.op} ${node.sources[0]}`;
-    unclaimed.set(key, [...(unclaimed.get(key) ?? []), node]);
-  }
-  const claim = (op: string, sources: readonly string[]): CoreNode[] =>
-    sources
-      .map((source) => unclaimed.get(`${op} ${source}`) ?? [])
-      .find((nodes) => nodes.length > 0)
-      ?.splice(0, 1) ?? [];
-  return steps.map((step) =>
-    describeStep(
-      step,
-      step.ops.flatMap((op) => claim(op, step.sources)),
-      bindings,
-    ),
-  );
+  const nodes = nodesOfSteps(allNodes(data.graph), steps);
+  return steps.map((step, i) => describeStep(step, nodes[i], bindings));
 }
 
 /** The whole engine: layers by name alone, unless `detailed`. */

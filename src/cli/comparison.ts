@@ -4,14 +4,7 @@ import { KilnError } from "../base/errors.js";
 import { atLevel, getReportableLogLevel, Level } from "../base/logger.js";
 import { printable } from "../base/printable.js";
 import { formatShape } from "../base/tensor.js";
-import {
-  type CompareOptions,
-  type Comparison,
-  compare,
-  loadModel,
-  type Model,
-  type OutputDifference,
-} from "../index.js";
+import { type Comparison, compare, loadModel, type Model, type OutputDifference } from "../index.js";
 import { numberIn } from "./options.js";
 import { print, table } from "./terminal.js";
 
@@ -68,21 +61,12 @@ export function withVerifyOptions(command: Command): Command {
  * With `--verify`, compares the saved file with `original`, a model as it was before any change. That is done at the
  * original's own sizes where the file takes them; otherwise the original is reshaped in memory.
  */
-export async function verifySaved(
-  original: Model,
-  path: string,
-  options: VerifyOptions,
-  more: CompareOptions = {},
-): Promise<void> {
+export async function verifySaved(original: Model, path: string, options: VerifyOptions): Promise<void> {
   if (!options.verify) return;
   const { tolerance = options.fp16 ? HALF_WEIGHTS_TOLERANCE : undefined } = options;
   const comparison = await atLevel(Math.min(getReportableLogLevel(), Level.Warning), async () => {
     const saved = await loadModel(path);
-    return await compare(
-      { subject: original, device: "cpu" },
-      { subject: saved, device: "cpu" },
-      { tolerance, ...more },
-    );
+    return await compare({ subject: original, device: "cpu" }, { subject: saved, device: "cpu" }, { tolerance });
   }).catch((error) => {
     if (!(error instanceof KilnError)) throw error;
     const way = `${path} was saved, but not verified. kiln compare takes --shapes and --load-inputs.`;

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { openFile } from "#host";
 import { extensionOf } from "../base/files.js";
 import { type FormatName, type LoadOptions, loadModel, loadPlan, type Model, type Plan } from "../index.js";
-import { isPlanFile } from "../plan/file.js";
+import { isPlanFile, PLAN_EXTENSIONS } from "../plan/file.js";
 import { collectList, integerIn, oneOf } from "./options.js";
 
 export interface ModelOptions {
@@ -37,6 +37,6 @@ export function openModel(file: string, options: ModelOptions, more: LoadOptions
 
 /** A file that is only named like a plan is read as one too, so that the error says why it is none. */
 export function openModelOrPlan(file: string, options: ModelOptions): Promise<Model | Plan> {
-  const isNamedPlan = !options.format && [".plan", ".engine", ".trt"].includes(extensionOf(file));
+  const isNamedPlan = !options.format && PLAN_EXTENSIONS.includes(extensionOf(file));
   return isNamedPlan || isPlanFile(openFile(file)) ? loadPlan(file) : openModel(file, options);
 }

@@ -2,17 +2,8 @@
 
 import { KilnError } from "../base/errors.js";
 import { fitsWildcard } from "../base/wildcard.js";
+import type { SizeSpec } from "../index.js";
 import { badArgument } from "./options.js";
-
-/** `opt` is present where it was spelled, as in `16..256..656`. */
-export interface SizeRange {
-  readonly min: number;
-  readonly opt?: number;
-  readonly max: number;
-}
-
-/** A string is a symbol. */
-export type SizeSpec = number | string | SizeRange;
 
 /** Values by input name, or by a pattern in which one `*` matches any text. */
 export type Named<T> = ReadonlyMap<string, T>;
@@ -50,7 +41,7 @@ function parseSize(text: string, refuse: (problem: string, hint?: string) => nev
   return sizes.length === 2 ? { min: sizes[0], max: sizes[1] } : { min: sizes[0], opt: sizes[1], max: sizes[2] };
 }
 
-/** `flag` is for messages. */
+/** A string is a symbol, and a range has `opt` where it was spelled, as in `16..256..656`. `flag` is for messages. */
 export function parseShapes(flag: string, spec: string): Map<string, SizeSpec[]> {
   const shapes = [...parseNamedList(flag, spec)].map(([name, text]): [string, SizeSpec[]] => {
     const refuse = (problem: string, hint?: string): never =>

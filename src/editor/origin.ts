@@ -2,9 +2,7 @@
 import { extensionOf, fileFromBytes } from "../base/files.js";
 import { FORMAT_OF_EXTENSION } from "../formats/read.js";
 import { KilnError, type LoadOptions, loadModelSync, loadPlanSync, type Model, type Plan } from "../index.js";
-import { isPlanFile } from "../plan/file.js";
-
-export const PLAN_EXTENSIONS: readonly string[] = [".plan", ".engine", ".trt"];
+import { isPlanFile, PLAN_EXTENSIONS } from "../plan/file.js";
 
 /** How a script would load it. Models are opened strictly, so that their repairs are the user's to see and make. */
 export interface Origin {

@@ -1,5 +1,7 @@
 /** A plan, shown as the steps that an engine on this machine fuses it into. */
+
 import { dataOf } from "../api/plan.js";
+import { nodesOfSteps } from "../api/step-nodes.js";
 import { formatShape } from "../base/tensor.js";
 import type { CoreNode, CoreValue } from "../graph/graph.js";
 import { dependenciesOf } from "../graph/traverse.js";
@@ -16,20 +18,11 @@ interface Group {
   readonly step?: LayerTime;
 }
 
-/** A step names its ops and the model's nodes behind them, which find its nodes in the plan, in order. */
 function groupsOf(nodes: readonly CoreNode[], steps: readonly LayerTime[]): Group[] {
-  const bySource = new Map<string, CoreNode[]>();
-  for (const node of nodes) bySource.set(node.sources[0], [...(bySource.get(node.sources[0]) ?? []), node]);
-  const unclaimed = new Set(nodes);
-  const fused = steps.map((step): Group => {
-    const candidates = step.sources.flatMap((source) => bySource.get(source) ?? []);
-    const claim = (op: string): CoreNode[] => {
-      const node = candidates.find((each) => each.op === op && unclaimed.delete(each));
-      return node ? [node] : [];
-    };
-    return { step, nodes: step.ops.flatMap(claim) };
-  });
-  return [...fused.filter((group) => group.nodes.length > 0), ...[...unclaimed].map((node) => ({ nodes: [node] }))];
+  const fused = nodesOfSteps(nodes, steps).map((own, i) => ({ step: steps[i], nodes: own }));
+  const claimed = new Set(fused.flatMap((group) => group.nodes));
+  const alone = nodes.filter((node) => !claimed.has(node)).map((node) => ({ nodes: [node] }));
+  return [...fused.filter((group) => group.nodes.length > 0), ...alone];
 }
 
 const opOf = ({ op, attrs }: CoreNode): string => (op === "pointwise" ? String(attrs.fn) : op);

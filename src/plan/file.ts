@@ -34,6 +34,9 @@ const words = (...values: number[]): Uint8Array => bytesOf(Uint32Array.from(valu
 const wordAt = (bytes: Uint8Array, offset: number): number =>
   new DataView(bytes.buffer, bytes.byteOffset).getUint32(offset, true);
 
+/** The names that people give to plans. The contents alone decide whether a file is one. */
+export const PLAN_EXTENSIONS: readonly string[] = [".plan", ".engine", ".trt"];
+
 export function isPlanFile(file: FileSource): boolean {
   return new TextDecoder().decode(file.read(0, MAGIC.length)) === MAGIC;
 }

@@ -41,7 +41,7 @@ function untilStopped(workspace: Workspace): Promise<void> {
 }
 
 async function edit(file: string | undefined, options: Options): Promise<void> {
-  const { weights, format, stage, level } = options;
+  const { model, weights = model, format, stage, level } = options;
   const workspace = new Workspace();
   if (file !== undefined) {
     const subject = await openModelOrPlan(file, { ...options, strict: true });

@@ -1,6 +1,5 @@
-import { resolve } from "node:path";
 import type { Command } from "commander";
-import { checkWritable, openFile } from "#host";
+import { checkWritable, openFile, realPath } from "#host";
 import type { KilnError } from "../../base/errors.js";
 import { Level, log } from "../../base/logger.js";
 import { loadMean } from "../../index.js";
@@ -83,7 +82,7 @@ async function run(model: string, paths: string[], flags: Flags): Promise<void> 
   const files = stream ? [] : listFiles(paths);
   const pathOfDrawing = flags.out === undefined ? undefined : drawingPaths(flags.out, files);
   if (flags.save) checkWritable(flags.save);
-  if (flags.save && resolve(flags.save) === resolve(model) && !isPlanFile(openFile(model)))
+  if (flags.save && realPath(flags.save) === realPath(model) && !isPlanFile(openFile(model)))
     badArgument("--save would overwrite the model", "Name a .plan file.");
   const batch = flags.batch ?? Math.max(1, Math.min(DEFAULT_BATCH, files.length));
   const options = await pipelineOptions(flags, batch);

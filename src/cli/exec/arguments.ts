@@ -53,7 +53,7 @@ export class Arguments {
     );
   }
 
-  /** The flags that were given, also inside sections, with their groups. */
+  /** The flags that were given outside sections, with their groups. */
   given(): { flag: Flag; group: FlagGroup }[] {
     return FLAG_GROUPS.flatMap((group) =>
       group.flags.filter(({ names }) => this.has(names[0])).map((flag) => ({ flag, group })),

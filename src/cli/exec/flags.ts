@@ -42,7 +42,6 @@ const PORTABLE = "every plan runs on any device and platform, and in any later r
 const NO_DLA = "there is no DLA backend";
 const NO_SAFETY = "there is no safety-certified runtime";
 const NO_ROUTES = "there are no build routes to search; --builderOptimizationLevel=4 or 5 times the kernels";
-const NO_HOST_CODE = "plans hold no code, so no temporary files are made";
 
 export const FLAG_GROUPS: readonly FlagGroup[] = [
   group(
@@ -134,7 +133,7 @@ export const FLAG_GROUPS: readonly FlagGroup[] = [
     hint("excludeLeanRuntime useRuntime=NAME leanDLLPath=FILE", "there is one runtime, and plans never hold it"),
     hint("asyncFileReader", "the plan is read directly"),
     hint("allowWeightStreaming weightStreamingBudget=SIZE", "all weights stay on the device"),
-    hint("tempdir=FOLDER tempfileControls=SPEC", NO_HOST_CODE),
+    hint("tempdir=FOLDER tempfileControls=SPEC", "plans hold no code, so no temporary files are made"),
   ),
   group(
     "Device and plugins",

@@ -1,8 +1,8 @@
 /** From the shape flags to a build's profiles and a run's shapes. */
 import { formatShape } from "../../base/tensor.js";
-import type { Plan, Profile, Shape, ShapeRange } from "../../index.js";
+import type { Plan, Profile, Shape, ShapeRange, SizeSpec } from "../../index.js";
 import { badArgument } from "../options.js";
-import { matchNames, parseFixedShapes, parseShapes, type SizeSpec } from "../shapes.js";
+import { matchNames, parseFixedShapes, parseShapes } from "../shapes.js";
 import type { TensorFile } from "../tensor-files.js";
 import type { Arguments } from "./arguments.js";
 import { say, warn } from "./output.js";

@@ -1,8 +1,11 @@
 /** Checks all that can be checked before any long work, and says what becomes of each hint. */
+
 import { checkWritable, realPath } from "#host";
 import { parseDevice } from "../../api/device.js";
 import { KilnError } from "../../base/errors.js";
+import { extensionOf } from "../../base/files.js";
 import type { Device, EngineOptions, FormatName } from "../../index.js";
+import { PLAN_EXTENSIONS } from "../../plan/file.js";
 import { badArgument, integerIn, numberIn, oneOf } from "../options.js";
 import { parseNamedList } from "../shapes.js";
 import type { Arguments } from "./arguments.js";
@@ -87,7 +90,7 @@ function checkCombinations(args: Arguments): void {
       "Put the batch in the shapes.",
     );
   if (args.has("getPlanVersionOnly") && !args.has("loadEngine")) badArgument("--getPlanVersionOnly needs --loadEngine");
-  const file = args.all("output").find((name) => /\.(engine|plan|trt)$/i.test(name));
+  const file = args.all("output").find((name) => PLAN_EXTENSIONS.includes(extensionOf(name)));
   if (file)
     badArgument(`--output names the network's output tensors, not a file`, `Did you mean --saveEngine=${file}?`);
 }

@@ -1,7 +1,7 @@
 /** What `kiln run` prints and where it draws. */
-import { mkdirSync, realpathSync } from "node:fs";
-import { join, parse, resolve } from "node:path";
-import { checkWritable } from "#host";
+import { mkdirSync } from "node:fs";
+import { join, parse } from "node:path";
+import { checkWritable, realPath } from "#host";
 import { KilnError } from "../../base/errors.js";
 import { extensionOf } from "../../base/files.js";
 import { IMAGE_EXTENSIONS, imageFormatOf } from "../../vision/image-files.js";
@@ -42,14 +42,6 @@ export function textLines(image: Picture["name"], answer: Answer): string[] {
   return [...table([[`${title}:${rows.length > 0 ? "" : " nothing found"}`]]), ...table(rows)];
 }
 
-function identityOf(path: string): string {
-  try {
-    return realpathSync(path);
-  } catch {
-    return resolve(path);
-  }
-}
-
 /** Names in `folder` that no two files share, even where case is ignored. */
 function namesIn(folder: string, files: readonly string[]): Map<string, string> {
   const taken = new Set<string>();
@@ -73,9 +65,9 @@ export function drawingPaths(out: string, files: readonly string[]): (name: Pict
       "Name a folder.",
     );
   const paths = isOneFile ? new Map([[files[0], out]]) : namesIn(out, files);
-  const originals = new Set(files.map(identityOf));
+  const originals = new Set(files.map(realPath));
   for (const path of paths.values())
-    if (originals.has(identityOf(path))) badArgument(`--out would overwrite ${path}`, "Name another file or folder.");
+    if (originals.has(realPath(path))) badArgument(`--out would overwrite ${path}`, "Name another file or folder.");
   if (isOneFile) {
     imageFormatOf(out);
     checkWritable(out);
