@@ -6,14 +6,18 @@ import type { Tensor } from "../base/tensor.js";
 import { checkTensor } from "../runtime/run-tensors.js";
 import { type Kind, record } from "./kinds.js";
 
+const LONGEST_SHOWN = 60;
+
 export function expectArgument(isValid: boolean, problem: string): asserts isValid {
   if (!isValid) throw new KilnError("INVALID_ARGUMENT", problem);
 }
 
 /** Gives `value` if it is of that kind. `what` names it in the refusal. */
 export function checkArgument<T>(value: T, kind: Kind, what: string): T {
-  expectArgument(kind.accepts(value), `${what} must be ${kind.expected}`);
-  return value;
+  if (kind.accepts(value)) return value;
+  const shown = typeof value === "string" ? JSON.stringify(value.slice(0, LONGEST_SHOWN)) : value;
+  const found = Object(value) === value ? "" : `, but is ${typeof value === "bigint" ? `${value}n` : String(shown)}`;
+  throw new KilnError("INVALID_ARGUMENT", `${what} must be ${kind.expected}${found}`);
 }
 
 /** A tensor of any element type, whose data is of that type and fills its shape. */
@@ -36,6 +40,6 @@ export function readOptions<T extends object>(caller: string, options: T, kinds:
   const known = Object.keys(kinds) as (keyof T & string)[];
   checkOptions(caller, options, known);
   const given = known.filter((name) => options[name] !== undefined && options[name] !== null);
-  for (const name of given) checkArgument(options[name], kinds[name], `the option ${name} of ${caller}`);
+  for (const name of given) checkArgument(options[name], kinds[name], `${caller}'s ${name}`);
   return Object.fromEntries(given.map((name) => [name, options[name]])) as T;
 }

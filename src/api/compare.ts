@@ -181,7 +181,7 @@ async function findDivergence(
 
 function comparandOf(given: Model | Plan | Comparand): Comparand {
   const isComparand = kinds.record.accepts(given) && "subject" in given;
-  return isComparand ? readOptions("a side of compare", given, COMPARAND) : { subject: given as Model | Plan };
+  return isComparand ? readOptions("a compared side", given, COMPARAND) : { subject: given as Model | Plan };
 }
 
 /** The first side gives the expected values. Models are built at the inputs' shapes, and are left as they are. */

@@ -120,7 +120,7 @@ test("compare fails past the tolerance, and finds the first layer that diverges"
   assert.ok(outputs[0].maxAbsolute > 0 && tolerances.tolerance === 1e-2);
   await refused("compare a.onnx", /both sides are the same/);
   await refused("compare b.plan --precision=fp32,fp16", /built as fp32/);
-  await refused("compare a.onnx --precision=fp32,int8", /no precision "int8"/);
+  await refused("compare a.onnx --precision=fp32,int8", /precision must be one of fp32, fp16, but is "int8"/);
 });
 
 test("compare tells in-place layers apart, pairs renamed inputs, and misses no output", async () => {
