@@ -38,7 +38,9 @@ function probesOf<K extends GraphKind>(graph: Graph<K>): Probe[] {
     (live.has(each) ? present(each.outputs) : []).map((value) => ({
       // A plan's node stands for all the layers that were folded into it, and gives the last one's result.
       layer: each.sources.at(-1) ?? (each.name || value.name),
-      ...{ tensor: value.name, node, output: each.outputs.indexOf(value) },
+      tensor: value.name,
+      node,
+      output: each.outputs.indexOf(value),
     })),
   );
 }

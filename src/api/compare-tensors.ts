@@ -80,7 +80,10 @@ export function compareTensors(expected: Tensor, actual: Tensor, tolerances: Tol
   const cosine = dot / Math.sqrt(wantedSquares * gotSquares) || 0;
   const isTrivial = maxAbsolute === 0 || !Number.isFinite(maxAbsolute);
   return {
-    ...{ passed: mismatches === 0, count, mismatches, maxAbsolute },
+    passed: mismatches === 0,
+    count,
+    mismatches,
+    maxAbsolute,
     maxRelative: maxAbsolute && maxAbsolute / peak,
     meanAbsolute: absolutes && absolutes / count,
     meanSquared: squares && squares / count,

@@ -77,7 +77,10 @@ function inspectModel(original: Model, shapes: Shapes): Inspection {
   const layers = graph.nodes.map(({ name, op, inputs, outputs, parameters, flops }, i): LayerSummary => {
     const cost = costs?.nodes.get(sourceNodes[i]);
     return {
-      ...{ name, op, parameters, flops: cost ? count(cost.flops) : flops },
+      name,
+      op,
+      parameters,
+      flops: cost ? count(cost.flops) : flops,
       inputs: inputs.flatMap((input) => (input && !input.isConstant ? input.name : [])),
       outputs: outputs.flatMap((output) =>
         output ? { name: output.name, dtype: output.dtype, shape: output.shape } : [],
@@ -85,8 +88,14 @@ function inspectModel(original: Model, shapes: Shapes): Inspection {
     };
   });
   return {
-    ...{ format: model.format, inputs: model.inputs, outputs: model.outputs, profiles: ranges ? [ranges] : [], layers },
-    ...{ parameters: graph.parameters, flops: costs ? count(costs.total.flops) : graph.flops, countedAt },
+    format: model.format,
+    inputs: model.inputs,
+    outputs: model.outputs,
+    profiles: ranges ? [ranges] : [],
+    layers,
+    parameters: graph.parameters,
+    flops: costs ? count(costs.total.flops) : graph.flops,
+    countedAt,
     metadata: Object.fromEntries(model.metadata),
   };
 }
@@ -111,15 +120,24 @@ function inspectPlan(plan: Plan, shapes: Shapes): Inspection {
       name: sources.join(" + ") || name,
       op: op === "pointwise" ? String(attrs.fn) : op,
       inputs: inputs.flatMap((input) => (input.constant ? [] : input.name)),
-      ...{ outputs: outputs.map(infoOf), parameters: parametersIn(inputs), flops: count(flops[i]) },
+      outputs: outputs.map(infoOf),
+      parameters: parametersIn(inputs),
+      flops: count(flops[i]),
     }),
   );
   const { profiles, metadata, precision, plugins } = plan;
   return {
-    ...{ format: "plan", precision, inputs: graph.inputs.map(infoOf), profiles, layers },
+    format: "plan",
+    precision,
+    inputs: graph.inputs.map(infoOf),
+    profiles,
+    layers,
     outputs: graph.outputs.map(({ name, value }) => ({ ...infoOf(value), name })),
     parameters: parametersIn(nodes.flatMap(({ inputs }) => inputs)),
-    ...{ flops: count(sum(flops)), countedAt, metadata, plugins },
+    flops: count(sum(flops)),
+    countedAt,
+    metadata,
+    plugins,
   };
 }
 

@@ -32,8 +32,13 @@ export abstract class OpenDocument {
     this.cached ??= this.describe();
     return {
       ...this.cached,
-      ...{ id: this.id, file: basename(file), saveStem: withExtension(resolve(file), "") },
-      ...{ isDirty: this.isDirty, timing: this.timing, rewrites: [], warnings: [] },
+      id: this.id,
+      file: basename(file),
+      saveStem: withExtension(resolve(file), ""),
+      isDirty: this.isDirty,
+      timing: this.timing,
+      rewrites: [],
+      warnings: [],
     };
   }
 

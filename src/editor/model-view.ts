@@ -59,7 +59,9 @@ export function viewModel(catalog: Catalog): Contents {
     inputs: inputViews(model.inputs, ranges),
     requirements: model.requirements,
     problems: model.check().map(({ severity, message, node, repair }) => ({
-      ...{ severity, message, repair: repair?.kind },
+      severity,
+      message,
+      repair: repair?.kind,
       node: node && catalog.nodes.idOf(node),
     })),
     flops: counted?.flops ?? model.graph.flops,

@@ -90,8 +90,14 @@ export class PlanDocument extends OpenDocument {
     };
     const { flops, parameters } = inspect(plan);
     return {
-      ...{ format: "plan", graphs: [main], tensors: [...tensors.values()], problems, flops, parameters },
-      ...{ inputs: inputViews(plan.inputs, plan.profiles[0]), requirements: [] },
+      format: "plan",
+      graphs: [main],
+      tensors: [...tensors.values()],
+      problems,
+      flops,
+      parameters,
+      inputs: inputViews(plan.inputs, plan.profiles[0]),
+      requirements: [],
       metadata: [["precision", plan.precision], ...Object.entries(plan.metadata)],
     };
   }

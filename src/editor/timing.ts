@@ -52,7 +52,9 @@ export async function buildAndTime(
       medianMs: median(times),
       runs: times.length,
       steps: profiles[0].map((step, i) => ({
-        ...{ name: step.name, kernel: step.kernel, ms: median(profiles.map((steps) => (steps[i] ?? step).ms)) },
+        name: step.name,
+        kernel: step.kernel,
+        ms: median(profiles.map((steps) => (steps[i] ?? step).ms)),
         nodes: nodesOf(step),
       })),
       notes: path ? [...notes, `Saved ${path}`] : notes,

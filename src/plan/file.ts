@@ -47,7 +47,12 @@ function* contentChunks(plan: PlanData): Generator<Uint8Array> {
   const { precision, tf32, profiles, refittable, tuning } = plan;
   const description = new TextEncoder().encode(
     JSON.stringify({
-      ...{ precision, layerPrecisions: Object.fromEntries(plan.layerPrecisions), tf32, profiles, refittable, tuning },
+      precision,
+      layerPrecisions: Object.fromEntries(plan.layerPrecisions),
+      tf32,
+      profiles,
+      refittable,
+      tuning,
       metadata: Object.fromEntries(plan.metadata),
       weights: [...table.keys()].map(({ dtype, storedDType, shape }) => ({ dtype, stored: storedDType, shape })),
       graph,

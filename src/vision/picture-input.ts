@@ -58,7 +58,10 @@ export function findPictureInput(inputs: readonly TensorInfo[], wanted?: Layout)
   if (!DTYPES.includes(dtype))
     throw new KilnError("UNSUPPORTED_FEATURE", `input ${name} is ${dtype}, but pictures become ${DTYPES.join(", ")}`);
   return {
-    ...{ name, dtype, layout, channels: channelsIn(layout) as number },
+    name,
+    dtype,
+    layout,
+    channels: channelsIn(layout) as number,
     sizeInput: sizeInput && { name: sizeInput.name, dtype: sizeInput.dtype ?? "float32" },
   };
 }

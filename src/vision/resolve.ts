@@ -13,8 +13,16 @@ import { DECODER_NAMES, type DecoderName, type ResolvedSettings, type Settings }
 import { layered, storedSettings } from "./stored-settings.js";
 
 const DEFAULTS = {
-  ...{ fit: "stretch", cropFraction: 1, padValue: 0, resize: "bilinear", channels: "rgb", mean: [0], scale: [255] },
-  ...{ threshold: 0.25, iou: 0.45, top: 300 },
+  fit: "stretch",
+  cropFraction: 1,
+  padValue: 0,
+  resize: "bilinear",
+  channels: "rgb",
+  mean: [0],
+  scale: [255],
+  threshold: 0.25,
+  iou: 0.45,
+  top: 300,
 } as const satisfies Settings;
 
 /** What Caffe's ImageNet models were trained on. */

@@ -53,7 +53,10 @@ async function pipelineOptions(flags: Flags, batch: number): Promise<PipelineOpt
   const isMeanFile = mean !== undefined && /[^\d\s,.+\-e[\]()]/.test(mean);
   return {
     ...Object.fromEntries(SETTING_NAMES.map((name) => [name, flags[name]])),
-    ...{ device, threads, batch, precision: fp16 ? "fp16" : undefined },
+    device,
+    threads,
+    batch,
+    precision: fp16 ? "fp16" : undefined,
     labels: labels === undefined ? undefined : await readLabels(labels),
     mean: mean === undefined ? undefined : isMeanFile ? await loadMean(mean) : numbersFor("--mean")(mean),
   };

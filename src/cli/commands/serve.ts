@@ -47,7 +47,12 @@ async function serve(files: string[], flags: Flags): Promise<void> {
     }
     const stopped = firstSignal();
     const server = await startServer(engines, {
-      ...{ host, port, token, maxBatch: flags.maxBatch, maxQueue: flags.maxQueue, batchDelayMs: flags.batchDelay },
+      host,
+      port,
+      token,
+      maxBatch: flags.maxBatch,
+      maxQueue: flags.maxQueue,
+      batchDelayMs: flags.batchDelay,
       maxBodyBytes: Math.floor(flags.maxBody * 2 ** 20),
       timeoutMs: flags.timeout * 1000,
       version: packageVersion(),

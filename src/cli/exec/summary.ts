@@ -95,9 +95,18 @@ export function timesForExport({ samples }: Trace): Record<string, number>[] {
     const endEnqMs = startMs + enqueueOf(sample);
     const [endH2dMs, endComputeMs] = [endEnqMs + uploadMs, endEnqMs + uploadMs + computeMs];
     return {
-      ...{ startEnqMs: startMs, endEnqMs, startH2dMs: endEnqMs, endH2dMs, startComputeMs: endH2dMs, endComputeMs },
-      ...{ startD2hMs: endComputeMs, endD2hMs: endComputeMs + downloadMs },
-      ...{ h2dMs: uploadMs, computeMs, d2hMs: downloadMs, latencyMs: latencyOf(sample) },
+      startEnqMs: startMs,
+      endEnqMs,
+      startH2dMs: endEnqMs,
+      endH2dMs,
+      startComputeMs: endH2dMs,
+      endComputeMs,
+      startD2hMs: endComputeMs,
+      endD2hMs: endComputeMs + downloadMs,
+      h2dMs: uploadMs,
+      computeMs,
+      d2hMs: downloadMs,
+      latencyMs: latencyOf(sample),
     };
   });
 }

@@ -9,14 +9,18 @@ import { type Option, Picker } from "./picker.js";
 
 function tensorOptions(tensors: readonly TensorView[], choose: (id: number) => unknown): Option[] {
   return tensors.map((tensor) => ({
-    ...{ key: tensor.id, label: tensor.name, note: `${tensor.isWeight ? "constant" : "tensor"} ${typeText(tensor)}` },
+    key: tensor.id,
+    label: tensor.name,
+    note: `${tensor.isWeight ? "constant" : "tensor"} ${typeText(tensor)}`,
     choose: () => choose(tensor.id),
   }));
 }
 
 export function Search({ model }: { model: Model }): ReactNode {
   const nodes = [...model.nodes.values()].map(({ id, name, op }) => ({
-    ...{ key: id, label: name, note: op },
+    key: id,
+    label: name,
+    note: op,
     choose: () => reveal(id),
   }));
   const options = [...nodes, ...tensorOptions(model.view.tensors, reveal)];
@@ -35,7 +39,9 @@ export function AddNode({ model }: { model: Model }): ReactNode {
     if (added) await reveal(added);
   };
   const options = answer.map((choice) => ({
-    ...{ key: `${choice.domain} ${choice.op}`, label: choice.op, note: choice.domain ?? "" },
+    key: `${choice.domain} ${choice.op}`,
+    label: choice.op,
+    note: choice.domain ?? "",
     choose: () => add(choice),
   }));
   return (

@@ -49,7 +49,12 @@ function nodeItem(model: Model, node: NodeView): Item {
   const weights = stored.find(({ dtype, shape }) => shape?.length && !/^u?int(32|64)$/.test(`${dtype}`));
   const bodies = node.subgraphs?.length;
   return {
-    ...{ key: `${node.id}`, id: node.id, node, kind: kindOf(node.op), title: node.op, subtitle: node.name },
+    key: `${node.id}`,
+    id: node.id,
+    node,
+    kind: kindOf(node.op),
+    title: node.op,
+    subtitle: node.name,
     detail: bodies ? `${bodies} subgraph${bodies > 1 ? "s" : ""}` : weights && shapeText(weights.shape),
     reads: [
       ...node.inputs.flatMap((tensor, index) => (tensor !== null && isWired(tensor) ? { tensor, index } : [])),
@@ -61,8 +66,13 @@ function nodeItem(model: Model, node: NodeView): Item {
 
 function itemsOf(model: Model, graph: GraphView): Item[] {
   const terminal = (key: string, tensor: TensorView, title = tensor.name): Item => ({
-    ...{ key, id: tensor.id, kind: "terminal", title, subtitle: typeText(tensor) },
-    ...{ reads: [], gives: [tensor.id] },
+    key,
+    id: tensor.id,
+    kind: "terminal",
+    title,
+    subtitle: typeText(tensor),
+    reads: [],
+    gives: [tensor.id],
   });
   const isListedWithReaders = (id: number): boolean => model.tensor(id).isWeight === true && model.consumers.has(id);
   const nodes = graph.nodes
@@ -70,7 +80,8 @@ function itemsOf(model: Model, graph: GraphView): Item[] {
     .map((node) => nodeItem(model, node));
   const outputs = graph.outputs.map(({ name, tensor }, i) => ({
     ...terminal(`output ${i}`, model.tensor(tensor), name),
-    ...{ reads: [{ tensor }], gives: [] },
+    reads: [{ tensor }],
+    gives: [],
   }));
   const given = new Set(nodes.flatMap(({ gives }) => gives));
   const read = [...nodes, ...outputs].flatMap(({ reads }) => reads.map(({ tensor }) => tensor));
