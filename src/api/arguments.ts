@@ -8,6 +8,8 @@ import { type Kind, record } from "./kinds.js";
 
 const LONGEST_SHOWN = 60;
 
+export const isRecord = (value: unknown): boolean => record.accepts(value);
+
 export function expectArgument(isValid: boolean, problem: string): asserts isValid {
   if (!isValid) throw new KilnError("INVALID_ARGUMENT", problem);
 }

@@ -146,3 +146,7 @@ test("NaN, infinity, shapes and large integers never pass by accident", () => {
   assert.ok(!passes([Number.POSITIVE_INFINITY, 1], [Number.POSITIVE_INFINITY, 2]));
   assert.ok(!passes([2n ** 60n], [2n ** 60n + 1n], "int64"));
 });
+
+test("edit takes --model for the weights, as the other commands do", async () => {
+  await refused("edit --model=pose.caffemodel --no-open", /needs a model/);
+});
