@@ -10,7 +10,7 @@ export interface Mark {
   readonly time?: string;
 }
 
-export const HOTTEST = 5;
+const HOTTEST = 5;
 
 /** The square root tells the many cheap steps apart where one is dear. */
 export function heatScale({ steps }: Timing): (ms: number) => number {
