@@ -62,6 +62,8 @@ const AT_ANY_SIZE = {
       { axis: 2, step: -2 },
       { axis: 3, start: 1, end: -1 },
     ]),
+  "a backward slice that starts in front of the axis": (b, x) =>
+    b.concat([x, stridedSlice(b, x, [{ axis: 2, start: -7, step: -1 }])], 2),
   "a resize to another axis's size": (b, x) =>
     b.op("resize", [x], { mode: "linear", coordinates: "halfPixel", sizes: x.shape.with(2, x.shape[3]) }),
   "swapped sizes": (b, x) => b.reshape(x, [x.shape[3], x.shape[2], x.shape[0], 2]),

@@ -200,6 +200,15 @@ const LAYERS = [
     row,
     [7, 1, -2, 3, 4],
   ],
+  [
+    {
+      type: "Pad",
+      data: { pads_begin: [0, 0, 0, 0], pads_end: [0, 0, 0, 1], pad_mode: "Constant", pad_value: 7 },
+      shape: [1, 1, 1, 5],
+    },
+    row,
+    [1, -2, 3, 4, 7],
+  ],
   [{ type: "Tile", data: { axis: 3, tiles: 2 }, shape: [1, 2, 1, 4] }, channels, [1, -2, 1, -2, 3, 4, 3, 4]],
   [{ type: "Gather", data: { axis: 3 }, constants: [[3, 0]], shape: [1, 1, 1, 2] }, row, [4, 1]],
   [
@@ -217,6 +226,35 @@ const LAYERS = [
 test("old layers keep their meaning", async () => {
   for (const [step, x, values] of LAYERS)
     await assertGives(await chain(6, x.shape, [step]), x, tensor(step.shape ?? x.shape, values), step.type);
+});
+
+test("pooling rounds up unless auto_pad decides the padding", async () => {
+  for (const [auto_pad, values] of [
+    ["explicit", [3, 4]],
+    ["notset", [3, 4]],
+    ["valid", [3]],
+  ]) {
+    const data = { kernel: [1, 3], strides: [1, 2], rounding_type: "ceil", auto_pad };
+    const shape = [1, 1, 1, values.length];
+    await assertGives(
+      await chain(7, row.shape, [{ type: "Pooling", data, shape }]),
+      row,
+      tensor(shape, values),
+      auto_pad,
+    );
+  }
+});
+
+test("clustered priors are fractions of the image size that the layer names", async () => {
+  const x = tensor([1, 1, 1, 1], [0]);
+  for (const [image, corners] of [
+    [{ img_h: 0, img_w: 0 }, [0, 0, 1, 1]],
+    [{ img_h: 2, img_w: 4 }, [0, 0, 0.25, 0.5]],
+  ]) {
+    const data = { width: 1, height: 1, step: 1, offset: 0.5, clip: 0, variance: [1, 1, 2, 2], ...image };
+    const model = await chain(5, x.shape, [{ type: "PriorBoxClustered", data, twice: true, shape: [1, 2, 4] }]);
+    await assertGives(model, x, tensor([1, 2, 4], [...corners, 1, 1, 2, 2]));
+  }
 });
 
 test("Interp follows a new size by the rule that gave the old one", async () => {
@@ -267,6 +305,7 @@ test("an old TensorIterator runs a cell whose weights are joined", async () => {
 test("a layer that cannot be upgraded loads, and is refused at build", async () => {
   const refusals = [
     [{ type: "Mystery" }, "UNSUPPORTED_OP", /"Mystery"/],
+    [{ type: "ScaleShift", constants: [[2]] }, "UNSUPPORTED_FEATURE", /node "y" \(ScaleShift\): its input 1/],
     [
       { type: "Power", data: { scale: 2, offset: 1 } },
       "UNSUPPORTED_FEATURE",

@@ -87,6 +87,19 @@ test("the specification decides where OpenVINO's CPU kernels depart from it", as
   assertClose(smoothed, tensor([1, 1, 1, 2], [2.5, 15]));
 });
 
+test("PReLU's slope lies on the channels where their number is free", async () => {
+  const net = new IrNet();
+  net.output(net.add("PReLU", [net.input("x", [1, "1..2", 1, "1..2"]), net.constant([2], [1, 10])], {}, { name: "y" }));
+  const { y } = await run(await loadNet(net), { x: tensor([1, 2, 1, 2], [-1, -2, -3, -4]) });
+  assert.deepEqual(valuesOf(y), [-1, -2, -30, -40]);
+});
+
+test("indices in front of the first offset belong to no embedding bag", async () => {
+  const bags = (net) => [net.constant([3], [0, 1, 2], "i32"), net.constant([2], [1, 2], "i32")];
+  const sums = await single("EmbeddingBagOffsetsSum-3", tensor([3, 1], [1, 10, 100]), bags);
+  assertClose(sums, tensor([2, 1], [10, 100]));
+});
+
 test("what is not implemented is refused by name", async () => {
   const x = counting([1, 6, 2, 2]);
   const refusals = [

@@ -87,13 +87,18 @@ test("a tensor answers to each name of its port and to its layer's", async () =>
   }
 });
 
-function withMeans(shape, channels) {
+function withMeans(shape, channels, type) {
   const net = new IrNet({ version: 10 });
-  net.output(net.add("ReLU", [net.input("x", shape)], {}, { name: "y" }));
+  net.output(net.add("ReLU", [net.input("x", shape, type)], {}, { name: "y" }));
   const list = channels(net).map((mean, id) => `<channel id="${id}"><mean ${mean}/></channel>`);
   net.tail = `<pre-process mean-precision="FP32" reference-layer-name="x">${list.join("")}</pre-process>`;
   return net;
 }
+
+test("a mean is not rounded to fit an input of integers", async () => {
+  const net = withMeans([1, 1, 1, 2], () => ['value="127.5"'], "u8");
+  await assert.rejects(loadNet(net), { code: "UNSUPPORTED_FEATURE", message: /mean.*uint8/ });
+});
 
 test("a mean image is subtracted, lasts through a save, and fits one size only", async () => {
   // These values would pass for a grid.

@@ -18,6 +18,12 @@ test("IR: spatial sizes in a Reshape", () => {
   assert.deepEqual(reloaded(model).outputs[0].shape, [1, 3, 20, 4]);
 });
 
+test("IR: a layer's type counts in any case", () => {
+  const model = irExport((net, x) => net.add("reshape", [x, [1, -1]], literal))([1, 2, 3]);
+  model.reshape({ x: [4, 2, 3] });
+  assert.deepEqual(model.outputs[0].shape, [4, 6]);
+});
+
 test("IR: arithmetic on shapes and grids fit version 10", (t) => {
   captureLog(t);
   const make = irExport((net, x, n, c, h, w) => {

@@ -1,4 +1,5 @@
 /** The means in `<pre-process>`, which become a Subtract layer behind the input. */
+import { isFloat } from "../../base/dtype.js";
 import { joinChunks } from "../../base/files.js";
 import { elementCount, type Shape } from "../../base/tensor.js";
 import { Weights } from "../../base/weights.js";
@@ -48,6 +49,8 @@ export function subtractMeans(section: Element, graph: Graph, bin: WeightsFile):
   if (byChannel.size === 0) return;
   const input = inputOf(section, graph);
   const { shape = [], dtype = "float32" } = input;
+  if (!isFloat(dtype))
+    unsupported(`a mean for an input of ${dtype}`, "Subtract it yourself, and remove <pre-process>.");
   const [channels, ...plane] = shape.length === 3 ? shape : shape.slice(1);
   if (channels !== byChannel.size)
     malformed(section, `<pre-process> has ${byChannel.size} means, but the input has ${channels ?? "?"} channels`);

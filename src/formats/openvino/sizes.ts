@@ -19,6 +19,7 @@ import {
 import { AttributeReader } from "./attributes.js";
 import { elementTypeOf } from "./element-types.js";
 import { LayerBuilder, type LayerInput } from "./layer-builder.js";
+import { canonicalType } from "./ops/index.js";
 
 export const irWriter: WriterFactory = (before, freshName) => {
   const builder = Object.assign(new LayerBuilder(before.graph), { before });
@@ -123,9 +124,10 @@ const ELEMENTWISE = new Set(
 );
 
 export const irSiteOf: SiteFinder = (node) => {
-  if (ELEMENTWISE.has(node.op)) return { kind: "elementwise" };
+  const type = canonicalType(node.op);
+  if (ELEMENTWISE.has(type)) return { kind: "elementwise" };
   const sequence = { kind: "recurrent", timeAxis: 1, batchAxis: 0, stateBatchAxis: 0 } as const;
-  switch (node.op) {
+  switch (type) {
     case "Reshape":
       return reshapeSite(node);
     case "Concat":

@@ -65,11 +65,12 @@ const ELTWISE = {
 };
 
 function eltwise(layer: OldLayer): Value {
-  const { layers, attrs, inputs, dtype } = layer;
+  const { layers, attrs, dtype } = layer;
   const [op, factors] = [attrs.choice("operation", ELTWISE, "sum"), attrs.numbers("coeff", [])];
   if (op !== "Add" && factors.some((factor) => factor !== 1)) unsupported(`coeff with ${op}`);
   const isLogical = op.startsWith("Logical");
-  const result = [layer.x, ...inputs.slice(1).map((_, i) => layer.input(i + 1))]
+  const result = layer
+    .allInputs()
     .map((value, i) =>
       (factors[i] ?? 1) === 1 ? value : layers.add("Multiply", [value, layers.scalar(factors[i], dtype)]),
     )
@@ -138,11 +139,8 @@ function topK(layer: OldLayer): Value[] {
 }
 
 function quantize(layer: OldLayer): Value {
-  return layer.layers.add(
-    "FakeQuantize",
-    axisRange(0, 5).map((index) => layer.input(index)),
-    layer.pass("levels"),
-  );
+  const inputs = axisRange(0, 5).map((index) => layer.input(index));
+  return layer.layers.add("FakeQuantize", inputs, layer.pass("levels"));
 }
 
 export const ARITHMETIC: Upgrades = {

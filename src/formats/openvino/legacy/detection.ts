@@ -1,45 +1,43 @@
 /** Old detection layers. The opsets took them over almost unchanged. */
+import { sameItems } from "../../../base/tensor.js";
+import { allNumbers } from "../../../dims/index.js";
 import type { Attributes, Value } from "../../../graph/graph.js";
+import type { LayerInput } from "../layer-builder.js";
 import { sizesOf } from "./movement.js";
 import type { OldLayer, Upgrade, Upgrades } from "./old-layer.js";
 
 /** `defaults` are those that the old runtime had and the opsets lack. */
 function unchanged(op: string, defaults: Attributes = {}): Upgrade {
-  return (layer) =>
-    layer.layers.add(
-      op,
-      layer.inputs.map((_, i) => layer.input(i)),
-      { ...defaults, ...layer.passAll() },
-    );
+  return (layer) => layer.layers.add(op, layer.allInputs(), { ...defaults, ...layer.passAll() });
 }
 
 /** These took the tensors themselves, where the opsets take their sizes. */
-function priors(op: string): Upgrade {
-  return (layer) => {
-    const { layers } = layer;
-    const sizes = [0, 1].map((index) => sizesOf(layer, layer.input(index), [2, 3]));
-    return layers.add("Unsqueeze", [layers.add(op, sizes, layer.passAll()), [0]]);
-  };
+function priors(layer: OldLayer, op: string, image: LayerInput = sizesOf(layer, layer.input(1), [2, 3])): Value {
+  const { layers, x } = layer;
+  return layers.add("Unsqueeze", [layers.add(op, [sizesOf(layer, x, [2, 3]), image], layer.passAll()), [0]]);
+}
+
+/** Here `img_h` and `img_w` overrule the image's size, which they do not in the opsets. */
+function clusteredPriors(layer: OldLayer): Value {
+  const own = layer.input(1).shape?.slice(2) ?? [];
+  const named = ["img_h", "img_w"].map((name, axis) => layer.attrs.integer(name, 0) || own[axis]);
+  return priors(layer, "PriorBoxClustered", allNumbers(named) && !sameItems(named, own) ? named : undefined);
 }
 
 function detectionOutput(layer: OldLayer): Value {
   const { layers, attrs } = layer;
   const defaults = { normalized: true, share_location: true, clip_before_nms: attrs.flag("clip", false) };
   const { clip, ...given } = layer.passAll();
-  const flat = (index: number): Value =>
+  const flat = (input: Value, index: number): Value =>
     index === 2 || layer.shapeOf(index).length === 2
-      ? layer.input(index)
-      : layers.add("Reshape", [layer.input(index), [0, -1]], { special_zero: true });
-  return layers.add(
-    "DetectionOutput",
-    layer.inputs.map((_, index) => flat(index)),
-    { ...defaults, ...given },
-  );
+      ? input
+      : layers.add("Reshape", [input, [0, -1]], { special_zero: true });
+  return layers.add("DetectionOutput", layer.allInputs().map(flat), { ...defaults, ...given });
 }
 
 export const DETECTION: Upgrades = {
-  PriorBox: priors("PriorBox"),
-  PriorBoxClustered: priors("PriorBoxClustered"),
+  PriorBox: (layer) => priors(layer, "PriorBox"),
+  PriorBoxClustered: clusteredPriors,
   DetectionOutput: detectionOutput,
   Proposal(layer) {
     const { layers } = layer;

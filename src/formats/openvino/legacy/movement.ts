@@ -14,10 +14,10 @@ export function sizesOf({ layers }: OldLayer, value: Value, axes: readonly numbe
 }
 
 function reshape(layer: OldLayer): Value {
-  const { layers, x, attrs, inputs } = layer;
+  const { layers, x, attrs } = layer;
   const start = attrs.integer("axis", 0);
   attrs.ignore("num_axes");
-  const given = inputs[1] ? layer.constantAt(1) : attrs.integers("dim", []);
+  const given = layer.optionalInput(1) ? layer.constantAt(1) : attrs.integers("dim", []);
   attrs.ignore("dim");
   if (!given) return layers.add("Reshape", [x, layer.integersAt(1)], { special_zero: true });
   // The port has the sizes exactly, where half-precision constants round them. Only 0 and -1 come from the layer.
@@ -59,7 +59,7 @@ function split(layer: OldLayer): Value[] {
 }
 
 function crop(layer: OldLayer): Value {
-  const { layers, x, attrs, inputs } = layer;
+  const { layers, x, attrs } = layer;
   const axes = attrs.integers("axis");
   const slice = (starts: readonly number[], ends: LayerInput): Value =>
     layers.add("Slice", [x, starts, ends, axes.map(() => 1), axes]);
@@ -69,7 +69,8 @@ function crop(layer: OldLayer): Value {
       attrs.integers("crop_end").map((cut) => -cut || 2 ** 31 - 1),
     );
   const [starts, sizes] = [attrs.integers("offset"), attrs.integers("dim", [])];
-  if (inputs[1]) return slice(starts, layers.add("Add", [sizesOf(layer, inputs[1], axes), starts]));
+  const reference = layer.optionalInput(1);
+  if (reference) return slice(starts, layers.add("Add", [sizesOf(layer, reference, axes), starts]));
   if (sizes.length !== starts.length) invalid("dim and offset differ in length");
   return slice(
     starts,
@@ -78,7 +79,7 @@ function crop(layer: OldLayer): Value {
 }
 
 function stridedSlice(layer: OldLayer): Value {
-  const { layers, x, attrs, inputs } = layer;
+  const { layers, x, attrs } = layer;
   // Here 0 marks a bound that is ignored; the opsets have it the other way round.
   const [begin_mask, end_mask] = ["begin_mask", "end_mask"].map((name) =>
     attrs.integers(name, []).map((bit) => Number(bit === 0)),
@@ -86,7 +87,10 @@ function stridedSlice(layer: OldLayer): Value {
   const [new_axis_mask, shrink_axis_mask, ellipsis_mask] = ["new_axis", "shrink_axis", "ellipsis"].map((name) =>
     attrs.integers(`${name}_mask`, []),
   );
-  const bounds = inputs.slice(1).map((_, i) => layer.integersAt(i + 1));
+  const bounds = layer
+    .allInputs()
+    .slice(1)
+    .map((_, i) => layer.integersAt(i + 1));
   return layers.add("StridedSlice", [x, ...bounds], {
     begin_mask,
     end_mask,
@@ -97,7 +101,8 @@ function stridedSlice(layer: OldLayer): Value {
 }
 
 function pad({ layers, x, attrs, dtype }: OldLayer): Value {
-  const [pad_mode, value] = [attrs.text("pad_mode", "constant"), layers.scalar(attrs.number("pad_value", 0), dtype)];
+  const pad_mode = attrs.text("pad_mode", "constant").toLowerCase();
+  const value = layers.scalar(attrs.number("pad_value", 0), dtype);
   const inputs = [x, attrs.integers("pads_begin"), attrs.integers("pads_end")];
   return layers.add("Pad", pad_mode === "constant" ? [...inputs, value] : inputs, { pad_mode });
 }
@@ -135,15 +140,10 @@ const blocks =
 export const MOVEMENT: Upgrades = {
   Reshape: reshape,
   Flatten: flatten,
-  Squeeze: (layer) => layer.layers.add("Squeeze", [layer.x, ...(layer.inputs[1] ? [layer.integersAt(1)] : [])]),
+  Squeeze: (layer) => layer.layers.add("Squeeze", [layer.x, ...(layer.optionalInput(1) ? [layer.integersAt(1)] : [])]),
   Unsqueeze: (layer) => layer.layers.add("Unsqueeze", [layer.x, layer.integersAt(1)]),
   Permute: ({ layers, x, attrs }) => layers.add("Transpose", [x, attrs.integers("order")]),
-  Concat: (layer) =>
-    layer.layers.add(
-      "Concat",
-      layer.inputs.map((_, i) => layer.input(i)),
-      { axis: layer.attrs.integer("axis", 1) },
-    ),
+  Concat: (layer) => layer.layers.add("Concat", layer.allInputs(), { axis: layer.attrs.integer("axis", 1) }),
   Split: split,
   Slice: split,
   Copy: ({ x }) => x,

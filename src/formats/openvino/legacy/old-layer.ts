@@ -20,11 +20,12 @@ function fixedShape(value: Value | undefined, what: string): Shape {
 export class OldLayer {
   readonly attrs: AttributeReader;
   private readonly unusedBlobs: Set<string>;
+  private readonly unusedInputs: Set<number>;
 
   constructor(
     readonly layers: LayerBuilder,
     readonly data: Attributes,
-    readonly inputs: readonly (Value | undefined)[],
+    private readonly inputs: readonly (Value | undefined)[],
     /** With the types that the file declares. */
     readonly outputs: readonly Value[],
     /** Flat, by their tags: weights, biases or custom. */
@@ -32,6 +33,7 @@ export class OldLayer {
   ) {
     this.attrs = new AttributeReader(data);
     this.unusedBlobs = new Set(blobs.keys());
+    this.unusedInputs = new Set(inputs.flatMap((input, index) => (input ? index : [])));
   }
 
   get x(): Value {
@@ -42,8 +44,17 @@ export class OldLayer {
     return this.x.dtype ?? "float32";
   }
 
+  optionalInput(index: number): Value | undefined {
+    this.unusedInputs.delete(index);
+    return this.inputs[index];
+  }
+
   input(index: number): Value {
-    return this.inputs[index] ?? invalid(`input ${index} is missing`);
+    return this.optionalInput(index) ?? invalid(`input ${index} is missing`);
+  }
+
+  allInputs(): Value[] {
+    return this.inputs.map((_, index) => this.input(index));
   }
 
   shapeOf(index: number): Shape {
@@ -118,6 +129,7 @@ export class OldLayer {
     // The calibration tool's choice of int8 kernels.
     this.attrs.ignore("quantization_level");
     this.attrs.finish();
+    for (const index of this.unusedInputs) unsupported(`its input ${index}`);
     for (const name of this.unusedBlobs) unsupported(`the blob ${JSON.stringify(name)}`);
   }
 }

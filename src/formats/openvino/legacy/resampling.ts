@@ -44,12 +44,13 @@ const byFactor = (factor: number): SizeRule =>
   factor >= 1 ? { times: factor } : { times: 1, over: Math.round(1 / factor) };
 
 function interpolate(layer: OldLayer, rules: readonly SizeRule[], attrs: Attributes): Value {
-  const { layers, x, inputs } = layer;
+  const { layers, x } = layer;
+  const target = layer.optionalInput(1);
   const rank = layer.shapeOf(0).length;
   const axes = axisRange(2, rank);
   let sizes: LayerInput;
-  if (!inputs[1] || inputs[1].constant) sizes = sizesBy(layer, axes, inputs[1] ? [] : rules);
-  else if (layer.shapeOf(1).length === rank) sizes = sizesOf(layer, inputs[1], axes);
+  if (!target || target.constant) sizes = sizesBy(layer, axes, target ? [] : rules);
+  else if (layer.shapeOf(1).length === rank) sizes = sizesOf(layer, target, axes);
   else sizes = layers.add("Gather-8", [layer.integersAt(1), axes.map((axis) => axis - rank), 0], { batch_dims: 0 });
   return layers.add("Interpolate-11", [x, sizes, axes], { ...attrs, shape_calculation_mode: "sizes" });
 }

@@ -40,18 +40,17 @@ function geometryOf({ attrs }: OldLayer): Geometry {
 
 /** From version 7 on, weights and biases may be inputs instead of blobs. */
 function weightsOf(layer: OldLayer, shape: readonly number[]): Value {
-  const given = layer.inputs[1];
+  const given = layer.optionalInput(1);
   return given
     ? layer.layers.add("Reshape", [given, shape], { special_zero: false })
     : layer.requiredBlob("weights", shape);
 }
 
 function withBias(layer: OldLayer, result: Value, axis: number): Value {
-  const { layers, inputs } = layer;
+  const { layers } = layer;
+  const given = layer.optionalInput(2);
   const shape = layer.outputShape().map((_, at) => (at === axis ? -1 : 1));
-  const bias = inputs[2]
-    ? layers.add("Reshape", [inputs[2], shape], { special_zero: false })
-    : layer.blob("biases", shape);
+  const bias = given ? layers.add("Reshape", [given, shape], { special_zero: false }) : layer.blob("biases", shape);
   return bias ? layers.add("Add", [result, bias]) : result;
 }
 
@@ -86,11 +85,8 @@ function pooling(layer: OldLayer): Value {
   const { kernel, strides, pads_begin, pads_end } = window;
   const isMax = attrs.choice("pool-method", { max: true, avg: false }, "max");
   const excludesPads = attrs.flag("exclude-pad", false);
-  const floored = kernel.map(
-    (size, i) => Math.floor((layer.shapeOf(0)[i + 2] + pads_begin[i] + pads_end[i] - size) / strides[i]) + 1,
-  );
-  const ceiled = kernel.map(
-    (size, i) => Math.ceil((layer.shapeOf(0)[i + 2] + pads_begin[i] + pads_end[i] - size) / strides[i]) + 1,
+  const [floored, ceiled] = [Math.floor, Math.ceil].map((round) =>
+    kernel.map((size, i) => round((layer.shapeOf(0)[i + 2] + pads_begin[i] + pads_end[i] - size) / strides[i]) + 1),
   );
   const implied = sameItems(floored, layer.outputShape().slice(2)) && !sameItems(floored, ceiled) ? "floor" : "ceil";
   const given = attrs.oneOf(
@@ -98,7 +94,7 @@ function pooling(layer: OldLayer): Value {
     ["floor", "ceil"],
     attrs.oneOf("rounding-type", ["floor", "ceil"], implied),
   );
-  const roundsUp = given === "ceil" && !attrs.has("auto_pad");
+  const roundsUp = given === "ceil" && /^(explicit|notset)$/i.test(attrs.text("auto_pad", "explicit"));
   // As in Caffe, a last window that would start beyond the input is dropped. Opset14 is the first that can say so.
   const mayDrop = roundsUp && kernel.some((size, i) => strides[i] + pads_end[i] > size);
   return layers.addMany(
@@ -123,13 +119,14 @@ function fullyConnected(layer: OldLayer): Value {
 }
 
 function gemm(layer: OldLayer): Value {
-  const { layers, x, attrs, inputs } = layer;
+  const { layers, x, attrs } = layer;
   const [transpose_a, transpose_b] = ["transpose_a", "transpose_b"].map((name) => attrs.flag(name, false));
   const [alpha, beta] = ["alpha", "beta"].map((name) => attrs.number(name, 1));
   const scaled = (value: Value, factor: number): Value =>
     factor === 1 ? value : layers.add("Multiply", [value, layers.scalar(factor)]);
   const product = scaled(layers.add("MatMul", [x, layer.input(1)], { transpose_a, transpose_b }), alpha);
-  return inputs[2] ? layers.add("Add", [product, scaled(inputs[2], beta)]) : product;
+  const addend = layer.optionalInput(2);
+  return addend ? layers.add("Add", [product, scaled(addend, beta)]) : product;
 }
 
 /** The weights are the variances, and the biases the means. */
@@ -196,7 +193,7 @@ export const WEIGHTED: Upgrades = {
       "sparse",
       "variance_norm",
     );
-    return layer.layers.add("PReLU", [layer.x, layer.inputs[1] ?? layer.requiredBlob("weights", [-1])]);
+    return layer.layers.add("PReLU", [layer.x, layer.optionalInput(1) ?? layer.requiredBlob("weights", [-1])]);
   },
   Normalize: normalize,
   LSTMCell: cell("LSTMCell-4", 4, 2),

@@ -61,9 +61,14 @@ function round({ b, x, attrs }: Layer): CoreValue {
   return b.mul(b.map("sign", x), b.map("where", b.map("less", b.sub(magnitude, whole), 0.5), whole, b.add(whole, 1)));
 }
 
+/** A list of slopes is for the channels if it is as long. Where their number is free, only a fixed last axis has a better claim. */
+function fitsChannels({ shape }: CoreValue, slopes: dims.Dim): boolean {
+  return shape.length > 1 && (dims.isEqual(slopes, shape[1]) ?? !dims.same(slopes, shape[shape.length - 1]));
+}
+
 function prelu({ b, x, input }: Layer): CoreValue {
   const slope = b.cast(input(1), x.dtype);
-  const isPerChannel = slope.shape.length === 1 && x.shape.length > 1 && dims.same(slope.shape[0], x.shape[1]);
+  const isPerChannel = slope.shape.length === 1 && fitsChannels(x, slope.shape[0]);
   const result = b.map("prelu", x, isPerChannel ? alignToAxis(b, slope, 1, x.shape.length) : slope);
   b.check.shape(result, x.shape, "the result");
   return result;

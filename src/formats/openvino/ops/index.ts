@@ -52,7 +52,14 @@ const OPERATIONS: Operations = {
 };
 
 /** OpenVINO matches types in any case: files have ReLU, Relu, SoftMax and Softmax. */
-const BY_TYPE = new Map(Object.entries(OPERATIONS).map(([type, operation]) => [type.toLowerCase(), operation]));
+const BY_TYPE = new Map(
+  Object.entries(OPERATIONS).map(([name, operation]) => [name.toLowerCase(), { name, ...operation }]),
+);
+
+/** The type as the table of operations spells it. */
+export function canonicalType(type: string): string {
+  return BY_TYPE.get(type.toLowerCase())?.name ?? type;
+}
 
 export function firstOpsetOf(type: string): number | undefined {
   return BY_TYPE.get(type.toLowerCase())?.since;

@@ -33,7 +33,7 @@ type Given = Pick<RecurrentLayer, "direction" | "x" | "lengths"> & {
   readonly parameters: readonly (CoreValue | undefined)[];
 };
 
-function run({ b, attrs, opset }: Layer, cell: Cell, { states, parameters, ...given }: Given): CoreValue[] {
+function run({ b, attrs }: Layer, cell: Cell, { states, parameters, ...given }: Given): CoreValue[] {
   const hidden = attrs.positive("hidden_size");
   const order = attrs.oneOf("weights_format", ["fico", "icof", "ifco", "ifoc", "iofc"], "fico");
   const [weights, recurrence, biases] = parameters
@@ -54,7 +54,7 @@ function run({ b, attrs, opset }: Layer, cell: Cell, { states, parameters, ...gi
   attrs.ignore("activations_alpha", "activations_beta");
   return recurrentLayer(b, {
     ...{ ...given, cell, weights, recurrence, bias, resetBias, initialHidden: states[0], initialCell: states[1] },
-    peepholes: cell === "lstm" && opset < 4 ? parameters[3] : undefined,
+    peepholes: cell === "lstm" ? parameters[3] : undefined,
     activations: [activations, activations].map((list) => list.slice(0, CELLS[cell].activations.length)),
     clip: attrs.number("clip", 0) || undefined,
     coupled: attrs.flag("input_forget", false) || undefined,

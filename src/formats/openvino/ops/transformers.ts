@@ -1,9 +1,9 @@
 /** Attention, Einsum and embeddings. */
-import type * as dims from "../../../dims/index.js";
+import * as dims from "../../../dims/index.js";
 import type { CoreValue } from "../../../graph/graph.js";
 import { attention, causalMask, maskScores } from "../../../ops/composite/attention.js";
 import { einsum } from "../../../ops/composite/einsum.js";
-import { alignToAxis, filled, squeeze, unsqueeze } from "../../../ops/composite/shapes.js";
+import { alignToAxis, filled, sliceAxis, squeeze, unsqueeze } from "../../../ops/composite/shapes.js";
 import { unsupported } from "../attributes.js";
 import { countBelow, positionsAlong } from "./indexing.js";
 import { type Layer, type Operation, type Operations, since, sizeAt } from "./operation.js";
@@ -60,8 +60,11 @@ function fillBags(
 function offsetBags(opset: number): Operation {
   return since(opset, (layer) => {
     const { b, inputs, input } = layer;
-    const owners = b.sub(countBelow(b, positionsAlong(b, input(1), 0), b.cast(input(2), "int64"), true), 1);
-    return fillBags(layer, owners, input(2).shape[0], inputs[3], inputs[4]);
+    b.check.rank(input(2), 1, 1, "the offsets");
+    const [bags] = input(2).shape;
+    // A spare first bag takes the indices in front of the first offset.
+    const owners = countBelow(b, positionsAlong(b, input(1), 0), b.cast(input(2), "int64"), true);
+    return sliceAxis(b, fillBags(layer, owners, dims.add(bags, 1), inputs[3], inputs[4]), 0, 1, bags);
   });
 }
 

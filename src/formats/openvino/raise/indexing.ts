@@ -10,18 +10,14 @@ const REDUCTIONS = { none: "none", add: "sum", mul: "prod", max: "max", min: "mi
 function slice({ inputs: [x], attrs: { starts, sizes, steps } }: NodeOf<"slice">, r: IrRaiser): Value {
   const axes = [...x.shape.keys()].filter((axis) => steps[axis] !== 1 || !dims.same(sizes[axis], x.shape[axis]));
   if (axes.length === 0) return r.valueOf(x);
+  // An empty backward slice may start at -1, which IR would read as the last element.
+  const firsts = axes.map((axis) => (steps[axis] > 0 ? starts[axis] : dims.max(starts[axis], 0)));
   // A backward slice may stop in front of the first element, which only a position counted from the end can say.
-  const stops = axes.map((axis) => {
-    const stop = dims.add(starts[axis], dims.mul(sizes[axis], steps[axis]));
+  const stops = axes.map((axis, i) => {
+    const stop = dims.add(firsts[i], dims.mul(sizes[axis], steps[axis]));
     return steps[axis] > 0 ? stop : dims.sub(stop, x.shape[axis]);
   });
-  return r.add("Slice", [
-    x,
-    r.sizes(axes.map((axis) => starts[axis])),
-    r.sizes(stops),
-    axes.map((axis) => steps[axis]),
-    axes,
-  ]);
+  return r.add("Slice", [x, r.sizes(firsts), r.sizes(stops), axes.map((axis) => steps[axis]), axes]);
 }
 
 function pad(node: NodeOf<"pad">, r: IrRaiser): Value | Value[] {
