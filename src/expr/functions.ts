@@ -102,9 +102,12 @@ export const POINTWISE_FUNCTIONS = {
   acosh: primitive("acosh", 1),
   atanh: primitive("atanh", 1),
 
-  relu: unary(0, (x) => apply("max", x, 0)),
+  relu: { ...unary(0, (x) => apply("max", x, 0)), integer: (a) => (a > 0n ? a : 0n) },
   leakyRelu: unary(1, (x, slope) => ifLess(x, 0, mul(x, slope), x)),
-  prelu: binary((x, slope) => ifLess(x, 0, mul(x, slope), x)),
+  prelu: binary(
+    (x, slope) => ifLess(x, 0, mul(x, slope), x),
+    (x, slope) => (x < 0n ? x * slope : x),
+  ),
   /** The bounds may be infinite. With low above high the result is high. */
   clip: unary(2, (x, low, high) => clamp(x, low, high)),
   sigmoid: unary(0, sigmoid),

@@ -17,6 +17,7 @@ export function widenHalves(root: CoreGraph): boolean {
       if (!node.inputs.some((input) => input.dtype === "float16")) return "no input is half";
       const { run, defines } = definitionOf(node.op);
       if (!run || defines) return "its types are declared";
+      if (node.op === "bitCast") return "it reads the bits of halves";
       if (node.op === "cast" && !wideOf.has(node.inputs[0])) return "it is a cast from real halves";
       const inputs = node.inputs.map((input) => {
         if (input.dtype !== "float16") return input;

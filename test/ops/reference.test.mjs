@@ -144,3 +144,16 @@ test("shape arithmetic folds into dims, also through floats", () => {
     return x;
   });
 });
+
+test("rectifiers are exact on 64-bit integers", () => {
+  const large = 2n ** 60n + 1n;
+  const [x, slope] = [indices([2], [large, -large]), indices([], [2])];
+  const results = runReference({ x, slope }, (b, { x, slope }) => [b.map("relu", x), b.map("prelu", x, slope)]);
+  assert.deepEqual(
+    results.map(({ data }) => [...data]),
+    [
+      [large, 0n],
+      [large, -2n * large],
+    ],
+  );
+});

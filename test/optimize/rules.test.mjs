@@ -5,7 +5,7 @@ import { filled, split } from "../../dist/ops/composite/shapes.js";
 import { optimize } from "../../dist/optimize/optimize.js";
 import { widenHalves } from "../../dist/optimize/widen-halves.js";
 import { coreGraph, runGraph, runReference } from "../support/core.mjs";
-import { assertClose, randomTensor } from "../support/tensors.mjs";
+import { assertClose, randomTensor, tensor } from "../support/tensors.mjs";
 
 /** Asserts that optimising leaves these ops and the same results. */
 function assertBecomes(ops, inputs, build, tolerance) {
@@ -107,4 +107,9 @@ test("halves that are joined again in order are not cut", () => {
     { x },
     rejoined((parts) => parts.toReversed()),
   );
+});
+
+test("a bit cast keeps reading halves", () => {
+  const halves = tensor([2], [1, -2], "float16");
+  assertBecomes(["bitCast"], { halves }, (b, inputs) => b.op("bitCast", [inputs.halves], { to: "uint16" }));
 });
