@@ -197,9 +197,18 @@ export function markOutput<K extends GraphKind>(graph: Graph<K>, value: Value<K>
 
 /**
  * Makes all that read `old` read `replacement`, except the replacement's own producer. Outputs keep their names. A body
- * that returns an outer value does so through a node, so only the outputs of the value's own graph are looked at.
+ * may return an outer value only through a node, so only the outputs of the value's own graph are looked at.
  */
 export function replaceUses<K extends GraphKind>(old: Value<K>, replacement: Value<K>): void {
+  const { graph } = old;
+  const isReturned = graph.outputs.some(({ value }) => value === old);
+  if (isReturned && replacement.graph !== graph) {
+    throw new KilnError("INVALID_EDIT", `a body cannot return the outer tensor ${JSON.stringify(replacement.name)}`, {
+      node: graph.owner?.name,
+      op: graph.owner?.op,
+      hint: "Pass it through an Identity node inside the body.",
+    });
+  }
   for (const node of [...old.consumers]) {
     if (node === replacement.producer) continue;
     setInputs(
@@ -207,8 +216,7 @@ export function replaceUses<K extends GraphKind>(old: Value<K>, replacement: Val
       node.inputs.map((input) => (input === old ? replacement : input)),
     );
   }
-  const { graph } = old;
-  if (!graph.outputs.some(({ value }) => value === old)) return;
+  if (!isReturned) return;
   const outputs = graph.outputs.map(({ name, value }) => ({ name, value: value === old ? replacement : value }));
   updateGraph(graph, { outputs });
 }

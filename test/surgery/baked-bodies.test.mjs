@@ -63,3 +63,11 @@ test("bodies that follow the size are reshaped", async () => {
     }
   }
 });
+
+test("no edit leaves a body returning an outer tensor, which ONNX forbids", async () => {
+  const model = await load(inBranches((net, x) => net.op("Neg", [x])));
+  const [negation] = model.graph.nodes.at(-1).subgraphs.then_branch.nodes;
+  const refusal = { code: "INVALID_EDIT", message: /outer tensor "x".*Identity/ };
+  assert.throws(() => negation.remove(), refusal);
+  assert.throws(() => negation.output().replaceWith(model.graph.tensor("x")), refusal);
+});
