@@ -100,6 +100,17 @@ test("indices in front of the first offset belong to no embedding bag", async ()
   assertClose(sums, tensor([2, 1], [10, 100]));
 });
 
+test("LSTMSequence has its peepholes up to opset4", async () => {
+  // With all weights 0, the cell state is 2 times the forget gate, which its peephole opens fully.
+  const net = new IrNet();
+  const zeros = (...shape) => net.constant(shape, new Array(shape.reduce((a, b) => a * b)).fill(0));
+  const states = [zeros(1, 1, 1), net.constant([1, 1, 1], [2]), net.constant([1], [1], "i32")];
+  const parameters = [zeros(1, 4, 1), zeros(1, 4, 1), zeros(1, 4), net.constant([1, 3], [50, 50, 50])];
+  const inputs = [net.input("x", [1, 1, 1]), ...states, ...parameters];
+  net.output(net.add("LSTMSequence-4", inputs, { hidden_size: 1, direction: "forward" }, { name: "y", outputs: 3 })[2]);
+  assertClose((await run(await loadNet(net), { x: tensor([1, 1, 1], [0]) }))["y.2"], tensor([1, 1, 1], [2]));
+});
+
 test("what is not implemented is refused by name", async () => {
   const x = counting([1, 6, 2, 2]);
   const refusals = [

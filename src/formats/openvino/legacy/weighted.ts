@@ -38,6 +38,11 @@ function geometryOf({ attrs }: OldLayer): Geometry {
   return { kernel: pair("kernel"), strides, dilations: pair("dilation", 1), pads_begin, pads_end };
 }
 
+/** The opsets have no "notset". */
+function autoPadOf({ attrs }: OldLayer): string {
+  return attrs.text("auto_pad", "explicit").toLowerCase().replace("notset", "explicit");
+}
+
 /** From version 7 on, weights and biases may be inputs instead of blobs. */
 function weightsOf(layer: OldLayer, shape: readonly number[]): Value {
   const given = layer.optionalInput(1);
@@ -60,7 +65,7 @@ function convolution(layer: OldLayer): Value {
   const [groups, filters] = [attrs.positive("group", 1), attrs.positive("output")];
   const weights = weightsOf(layer, [...(groups > 1 ? [groups] : []), filters / groups, -1, ...kernel]);
   const op = groups > 1 ? "GroupConvolution" : "Convolution";
-  return withBias(layer, layers.add(op, [x, weights], { ...window, ...layer.pass("auto_pad") }), 1);
+  return withBias(layer, layers.add(op, [x, weights], { ...window, auto_pad: autoPadOf(layer) }), 1);
 }
 
 function deconvolution(layer: OldLayer): Value {
@@ -94,7 +99,7 @@ function pooling(layer: OldLayer): Value {
     ["floor", "ceil"],
     attrs.oneOf("rounding-type", ["floor", "ceil"], implied),
   );
-  const roundsUp = given === "ceil" && /^(explicit|notset)$/i.test(attrs.text("auto_pad", "explicit"));
+  const roundsUp = given === "ceil" && autoPadOf(layer) === "explicit";
   // As in Caffe, a last window that would start beyond the input is dropped. Opset14 is the first that can say so.
   const mayDrop = roundsUp && kernel.some((size, i) => strides[i] + pads_end[i] > size);
   return layers.addMany(
@@ -102,7 +107,7 @@ function pooling(layer: OldLayer): Value {
     [x],
     {
       ...window,
-      ...layer.pass("auto_pad"),
+      auto_pad: autoPadOf(layer),
       ...(isMax ? mayDrop && { dilations } : { "exclude-pad": excludesPads }),
       rounding_type: mayDrop ? "ceil_torch" : roundsUp ? "ceil" : "floor",
     },
