@@ -58,7 +58,7 @@ function termKey({ coefficient, atoms }: Term): string {
   return size === 1 ? guarded : `${size}*${guarded}`;
 }
 
-export function multiplyBounds(a: Bounds, b: Bounds): Bounds {
+function multiplyBounds(a: Bounds, b: Bounds): Bounds {
   // 0 * Infinity stands for 0 times something large.
   const corners = [a.min * b.min, a.min * b.max, a.max * b.min, a.max * b.max].map((corner) => corner || 0);
   return { min: Math.min(...corners), max: Math.max(...corners) };

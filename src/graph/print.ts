@@ -17,11 +17,11 @@ export function printAttribute(value: AttributeValue | undefined): string {
   return `{${fields.map(([name, field]) => `${name}: ${printAttribute(field)}`).join(", ")}}`;
 }
 
-export function printValue<K extends GraphKind>(value: Value<K>): string {
+function printValue<K extends GraphKind>(value: Value<K>): string {
   return `${value.name}: ${value.dtype ?? "?"}${value.shape ? ` ${formatShape(value.shape)}` : ""}`;
 }
 
-export function printNode<K extends GraphKind>(node: Node<K>, indent = ""): string {
+function printNode<K extends GraphKind>(node: Node<K>, indent = ""): string {
   const outputs = node.outputs.map((value) => (value ? printValue(value) : "-")).join(", ");
   const inputs = node.inputs.map((value) => value?.name ?? "-").join(", ");
   const attrs = Object.keys(node.attrs).length > 0 ? ` ${printAttribute(node.attrs)}` : "";

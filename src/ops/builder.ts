@@ -1,4 +1,4 @@
-import type { DType } from "../base/dtype.js";
+import { type DType, isFloat } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import { checkLimit } from "../base/limits.js";
 import {
@@ -199,8 +199,7 @@ export class CoreBuilder {
   numbers(value: CoreValue, what: string): number[] {
     if (dims.allNumbers(value.shape)) checkLimit("expandedNodes", elementCount(value.shape), `the length of ${what}`);
     const tensor = this.constantOf(value);
-    if (tensor)
-      return Array.from(numbersOf(tensor), (each) => (value.dtype.startsWith("float") ? each : clampToSafe(each)));
+    if (tensor) return Array.from(numbersOf(tensor), (each) => (isFloat(value.dtype) ? each : clampToSafe(each)));
     const known = this.knownDims(value);
     if (known && dims.allNumbers(known)) return [...known];
     throw new KilnError("UNSUPPORTED_FEATURE", `${what} must be constant, but is computed at run time`, {

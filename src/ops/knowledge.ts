@@ -1,3 +1,4 @@
+import { isFloat } from "../base/dtype.js";
 import { allocateTensor, elementCount, type Tensor } from "../base/tensor.js";
 import { allNumbers, type Dim } from "../dims/dim.js";
 import type { Attributes, CoreNode, CoreValue } from "../graph/graph.js";
@@ -101,5 +102,5 @@ export class Knowledge {
 
 /** Floats into which no symbol flows are weights or data. Their values must not be baked in, or a refit would miss them. */
 function isFloatData(inputs: readonly CoreValue[], symbolic: WeakMap<CoreValue, Contents>): boolean {
-  return inputs.every((input) => input.dtype.startsWith("float") && !symbolic.has(input));
+  return inputs.every((input) => isFloat(input.dtype) && !symbolic.has(input));
 }

@@ -70,7 +70,7 @@ function forEachCell(
   }
 }
 
-const FLOAT32_LOWEST = -3.4028234663852886e38;
+export const FLOAT32_LOWEST = -3.4028234663852886e38;
 
 /** A maximum over no cells is the lowest finite value, and a mean over none is NaN. NaN wins a maximum. */
 export const pool = defineOp({

@@ -16,7 +16,7 @@ import { nonZero, topK } from "./selection.js";
 import { fromDims, iota, readDims } from "./sizes.js";
 import { SPECIAL_OPS } from "./special/index.js";
 
-export const CORE_OPS = {
+const CORE_OPS = {
   ...{ pointwise, cast, conv, convTranspose, matmul, pool, maxPoolIndices, resize },
   ...{ reduce, argReduce, cumulative, softmax, normalize, lrn },
   ...{ reshape, transpose, concat, slice, expand, pad },

@@ -90,6 +90,8 @@ function filterWeight({ mode, cubicCoefficient: a = -0.75 }: ResizeAttributes, d
   return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
 }
 
+const BYTES_PER_TAP = Int32Array.BYTES_PER_ELEMENT + Float64Array.BYTES_PER_ELEMENT;
+
 /** Every mode as one table, which backends use too. `undefined` where the axis is left as it is. */
 export function resizeTaps(attrs: ResizeAttributes, axis: number, inSize: number): ResizeTaps | undefined {
   const outSize = attrs.sizes[axis];
@@ -98,7 +100,7 @@ export function resizeTaps(attrs: ResizeAttributes, axis: number, inSize: number
   const shrink = attrs.antialias ? Math.min(Math.max(scale, 1 / (2 * inSize)), 1) : 1;
   const reach = Math.ceil((attrs.mode === "cubic" ? 2 : 1) / shrink);
   const count = attrs.mode === "nearest" ? 1 : 2 * reach;
-  checkLimit("tensorBytes", 12 * outSize * count, "the size in bytes of a resampling table");
+  checkLimit("tensorBytes", BYTES_PER_TAP * outSize * count, "the size in bytes of a resampling table");
   const [indices, weights] = [new Int32Array(outSize * count), new Float64Array(outSize * count)];
   const outside: number[] = [];
   let isIdentity = outSize === inSize;

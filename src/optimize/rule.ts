@@ -44,11 +44,13 @@ export function soleProducer(value: CoreValue, consumer: CoreNode): CoreNode | u
   return isPrivate ? value.producer : undefined;
 }
 
+/** A profile row names a few layers; a chain of thousands must not make `absorb` quadratic. */
+const MOST_SOURCES = 32;
+
 /** Makes the nodes that `b` adds next stand for `absorbed` too. The first of them lends its name. */
 export function absorb(b: CoreBuilder, ...absorbed: readonly CoreNode[]): void {
   const sources = [...absorbed.flatMap((node) => node.sources), ...b.origin.sources];
-  // A profile row names a few layers; a chain of thousands must not make this quadratic.
-  b.origin = { name: absorbed[0].name, sources: [...new Set(sources)].slice(0, 32) };
+  b.origin = { name: absorbed[0].name, sources: [...new Set(sources)].slice(0, MOST_SOURCES) };
 }
 
 /** Removes a node that nothing reads any more, and what only it needed, so that later rules count consumers rightly. */

@@ -5,6 +5,7 @@ import { holds, symbolsOfRequirement } from "../dims/requirement.js";
 import type { SourceModel } from "../formats/format.js";
 import { type Diagnostic, type Lowered, lowerModel } from "../formats/lower.js";
 import { liveNodes } from "../graph/traverse.js";
+import { ROUND_SIZE } from "./declare.js";
 
 export type InputShapes = ReadonlyMap<string, readonly Dim[]>;
 
@@ -28,8 +29,9 @@ function hasFrozenBatch({ core }: Lowered): boolean {
   const batches = new Set(core.inputs.flatMap(({ shape }) => asSymbol(shape[0] ?? 0)?.name ?? []));
   return core.requirements.some((requirement) => {
     const names = [...symbolsOfRequirement(requirement).keys()];
-    const at = (batch: number): Bindings => new Map(names.map((name) => [name, batches.has(name) ? batch : 960]));
-    return holds(requirement, at(1)) && !holds(requirement, at(2)) && !holds(requirement, at(960));
+    const at = (batch: number): Bindings =>
+      new Map(names.map((name) => [name, batches.has(name) ? batch : ROUND_SIZE]));
+    return holds(requirement, at(1)) && !holds(requirement, at(2)) && !holds(requirement, at(ROUND_SIZE));
   });
 }
 

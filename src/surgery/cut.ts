@@ -1,14 +1,15 @@
 /** Edits that turn computed tensors into inputs or constants, and that remove nodes with what hangs on them. */
 import { KilnError } from "../base/errors.js";
 import type { Weights } from "../base/weights.js";
-import { asSymbol, type Bindings, type Dim, evaluate, symbol } from "../dims/dim.js";
+import { asSymbol, type Dim, evaluate, symbol } from "../dims/dim.js";
 import type { SourceModel } from "../formats/format.js";
 import { type Lowered, namedShape } from "../formats/lower.js";
 import * as edit from "../graph/edit.js";
-import { type Graph, type Node, type Profile, present, type ShapeRange, type Value } from "../graph/graph.js";
-import { removeDeadNodes } from "../graph/traverse.js";
+import { type Graph, type Node, present, type Value } from "../graph/graph.js";
+import { isOutput, removeDeadNodes } from "../graph/traverse.js";
 import { inputSymbols } from "./declare.js";
 import { removeIfUnused } from "./prune.js";
+import { bindingsOfRanges } from "./ranges.js";
 
 export function dropInputs(graph: Graph, dropped: (input: Value) => boolean): void {
   const inputs = graph.inputs.filter((input) => !dropped(input));
@@ -17,8 +18,7 @@ export function dropInputs(graph: Graph, dropped: (input: Value) => boolean): vo
   edit.updateGraph(graph, { inputs, ranges: ranges.length > 0 ? Object.fromEntries(ranges) : undefined });
 }
 
-export const isUnread = (value: Value): boolean =>
-  value.consumers.size === 0 && !value.graph.outputs.some((output) => output.value === value);
+export const isUnread = (value: Value): boolean => value.consumers.size === 0 && !isOutput(value);
 
 /** Takes a value from its producer, which goes if that leaves it without a use, with all that served it alone. */
 function detach(value: Value): void {
@@ -36,17 +36,6 @@ export function makeConstant(value: Value, weights: Weights): void {
   detach(value);
   dropInputs(value.graph, (input) => input === value);
   edit.setConstant(value, weights);
-}
-
-/** The saved ranges as values of the inputs' symbols. */
-export function bindingsOfRanges(ranges: Profile | undefined, { core }: Lowered, end: keyof ShapeRange): Bindings {
-  const pairs = core.inputs.flatMap(({ name, shape }) =>
-    shape.flatMap((dim, axis) => {
-      const [atom, range] = [asSymbol(dim), ranges && Object.hasOwn(ranges, name) ? ranges[name] : undefined];
-      return atom && range ? [[atom.name, range[end][axis]] as const] : [];
-    }),
-  );
-  return new Map(pairs);
 }
 
 /** Makes inputs of values, with their inferred types. Derived sizes get symbols of their own, and inherit ranges. */
@@ -104,12 +93,10 @@ export function bypassNode(node: Node): void {
       hint: "Rewire that result first, or remove what follows the node too.",
     });
   }
-  const { outputs, inputs } = node.graph;
-  const isOutput = (value: Value): boolean => outputs.some((output) => output.value === value);
   const operands = present(node.inputs);
   if (result && input) {
     // An output's name is a promise to callers, so the tensor that takes its place takes the name too.
-    if (isOutput(result) && !isOutput(input) && !inputs.includes(input) && input.graph === node.graph)
+    if (isOutput(result) && !isOutput(input) && !node.graph.inputs.includes(input) && input.graph === node.graph)
       edit.nameValue(input, result.name);
     edit.replaceUses(result, input);
   }

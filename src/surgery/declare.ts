@@ -5,6 +5,9 @@ import * as edit from "../graph/edit.js";
 import { type DeclaredShape, type Graph, present, type Value } from "../graph/graph.js";
 import { allGraphs } from "../graph/traverse.js";
 
+/** A size that many strides divide, to try a network at where any usual one will do. */
+export const ROUND_SIZE = 960;
+
 /** The symbols in the shapes of the inputs. */
 export function inputSymbols({ core }: Lowered): Set<string> {
   return new Set(core.inputs.flatMap(({ shape }) => shape.flatMap((dim) => [...symbolsOf(dim).keys()])));
@@ -23,7 +26,7 @@ const resultsOf = (graph: Graph): Value[] => graph.nodes.flatMap((node) => prese
 /** The results whose declared type cannot be right at every size that the inputs allow. */
 export function staleValues(graph: Graph, lowered: Lowered): Value[] {
   const symbols = inputSymbols(lowered);
-  const trials = [960, 1920].map((size) => new Map([...symbols].map((name) => [name, size])));
+  const trials = [ROUND_SIZE, 2 * ROUND_SIZE].map((size) => new Map([...symbols].map((name) => [name, size])));
   const contradicts = (declared: Dim | null, inferred: Dim): boolean =>
     typeof declared === "number" &&
     followsFrom(inferred, symbols) &&

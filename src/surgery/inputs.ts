@@ -25,9 +25,8 @@ export function axisName({ graph }: SourceModel, input: Value, axis: number, sha
     return (isFew(shape[3]) && !isFew(shape[1]) ? "NHWC" : "NCHW")[axis];
   }
   if (input === graph.inputs[0] && axis === 0 && shape.length > 1) return "N";
-  const stem = input.name.replace(/[^\p{L}\p{N}_]/gu, "_");
-  const isShared = graph.inputs.some(
-    (other) => other !== input && other.name.replace(/[^\p{L}\p{N}_]/gu, "_") === stem,
-  );
+  const stemOf = ({ name }: Value): string => name.replace(/[^\p{L}\p{N}_]/gu, "_");
+  const stem = stemOf(input);
+  const isShared = graph.inputs.some((other) => other !== input && stemOf(other) === stem);
   return `${/^\p{L}/u.test(stem) && !isShared ? stem : `input${graph.inputs.indexOf(input)}`}_${axis}`;
 }

@@ -1,6 +1,5 @@
 import { KilnError } from "../base/errors.js";
-import type { Graph, Node, Value } from "../graph/graph.js";
-import { present } from "../graph/graph.js";
+import { type Graph, type Node, present, type Value } from "../graph/graph.js";
 import { allGraphs, dependenciesOf, findValue, valuesOf } from "../graph/traverse.js";
 
 const MOST_SUGGESTED = 8;

@@ -1,9 +1,9 @@
 import * as edit from "../graph/edit.js";
 import { present, type Value } from "../graph/graph.js";
+import { isOutput } from "../graph/traverse.js";
 
 function isUsed(value: Value): boolean {
-  const { inputs, outputs } = value.graph;
-  return value.consumers.size > 0 || inputs.includes(value) || outputs.some((output) => output.value === value);
+  return value.consumers.size > 0 || value.graph.inputs.includes(value) || isOutput(value);
 }
 
 /** Removes a value that nothing reads, and what served only to compute it. Other dead nodes are left alone. */

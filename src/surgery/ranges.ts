@@ -1,9 +1,20 @@
 import { Level, log } from "../base/logger.js";
+import { asSymbol, type Bindings } from "../dims/dim.js";
 import { explainViolation } from "../dims/explain.js";
 import { type Lowered, lowerModel, type ModelWithPlugins } from "../formats/lower.js";
 import * as edit from "../graph/edit.js";
-import type { Profile } from "../graph/graph.js";
-import { bindingsOfRanges } from "./cut.js";
+import type { Profile, ShapeRange } from "../graph/graph.js";
+
+/** The saved ranges as values of the inputs' symbols. */
+export function bindingsOfRanges(ranges: Profile | undefined, { core }: Lowered, end: keyof ShapeRange): Bindings {
+  const pairs = core.inputs.flatMap(({ name, shape }) =>
+    shape.flatMap((dim, axis) => {
+      const [atom, range] = [asSymbol(dim), ranges && Object.hasOwn(ranges, name) ? ranges[name] : undefined];
+      return atom && range ? [[atom.name, range[end][axis]] as const] : [];
+    }),
+  );
+  return new Map(pairs);
+}
 
 /** Saves ranges with the model. The network must run at their optimum. Their ends are only bounds, so they may warn. */
 export function setRanges(model: ModelWithPlugins, given: Profile, known: Lowered | undefined): void {

@@ -4,7 +4,7 @@ import { Weights } from "../base/weights.js";
 import type { Lowered } from "../formats/lower.js";
 import { dtypeOfCode } from "../formats/onnx/element-types.js";
 import { type Graph, type Node, present, type Value } from "../graph/graph.js";
-import { allNodes, dependencyOrder } from "../graph/traverse.js";
+import { allNodes, dependencyOrder, isOutput } from "../graph/traverse.js";
 import { bypassNode, isUnread, makeConstant } from "./cut.js";
 
 /** A fold may add this many bytes to a file. Beyond it, as with a large Expand, the nodes are the smaller form. */
@@ -39,7 +39,6 @@ export function foldConstants(graph: Graph, { values, builder }: Lowered): numbe
     }
   }
   const isFolded = (node: Node): boolean => present(node.outputs).every((output) => foldable.has(output));
-  const isOutput = (value: Value): boolean => graph.outputs.some((output) => output.value === value);
   const needed = [...foldable.keys()].filter((value) => isOutput(value) || ![...value.consumers].every(isFolded));
   for (const value of needed) {
     const core = values.get(value);
@@ -56,7 +55,6 @@ export function removeNoOps(graph: Graph, { values }: Lowered): number {
   for (const node of graph.nodes) {
     const [[input], [result, ...others]] = [present(node.inputs), present(node.outputs)];
     if (!input || !result || !values.has(result) || values.get(result) !== values.get(input)) continue;
-    const isOutput = (value: Value): boolean => graph.outputs.some((output) => output.value === value);
     const needsCopy = isOutput(result) && (isOutput(input) || !input.producer);
     if (needsCopy || hasStandIns(node) || !others.every(isUnread)) continue;
     bypassNode(node);

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { sourceOf } from "../../dist/api/model.js";
-import { LayerBuilder } from "../../dist/formats/openvino/index.js";
+import { LayerBuilder } from "../../dist/formats/openvino/layer-builder.js";
 import * as edit from "../../dist/graph/edit.js";
 import { loadModel } from "../../dist/index.js";
 import { IrNet } from "../support/ir.mjs";

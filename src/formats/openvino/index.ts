@@ -3,8 +3,6 @@ import { loweringOf } from "./ops/index.js";
 import { readIr } from "./read.js";
 import { writeIr } from "./write.js";
 
-export { AttributeReader } from "./attributes.js";
-export { LayerBuilder } from "./layer-builder.js";
 export { supportedOldIrLayers } from "./legacy/upgrades.js";
 export { supportedIrOperations } from "./ops/index.js";
 

@@ -7,19 +7,25 @@ import * as edit from "../../graph/edit.js";
 import type { CoreGraph, CoreValue } from "../../graph/graph.js";
 import type { CoreBuilder } from "../builder.js";
 import { invalid, type TensorType } from "../definition.js";
-import { definitionOf } from "../registry.js";
+import { symbolsDefinedBy } from "../symbols.js";
 import { filled } from "./shapes.js";
 
 export type BranchBody = (b: CoreBuilder) => readonly CoreValue[];
 
 /** The names of the symbols that have a value only inside the body. */
 function localSymbols(body: CoreGraph): Set<string> {
-  const defined = body.nodes.flatMap((node) => definitionOf(node.op).defines?.(node.attrs) ?? []);
-  return new Set(defined.map((dim) => dims.asSymbol(dim)?.name ?? ""));
+  return new Set(body.nodes.flatMap(symbolsDefinedBy));
 }
 
 function mentions(dim: Dim, names: ReadonlySet<string>): boolean {
   return [...dims.symbolsOf(dim).keys()].some((name) => names.has(name));
+}
+
+/** A new symbol for a size that only a run can tell, added to a node's list of them. */
+function freshSize(b: CoreBuilder, fresh: Dim[]): Dim {
+  const size = b.freshSymbol();
+  fresh.push(size);
+  return size;
 }
 
 function discard(body: CoreBuilder): void {
@@ -65,7 +71,7 @@ export function buildBranch(
   const model = attempts.find((attempt) => attempt.results)?.results;
   if (!model) throw attempts[0].error;
   const [first, second] = attempts.map(({ body, results, error }) => {
-    if (body) return { graph: finish(body, results), results, works: true };
+    if (body) return { graph: finish(body, results), results };
     const failing = b.body();
     const what = `this branch cannot run (${error.problem}): the number of times that it is taken and 0`;
     failing.require({ relation: "equal", left: 1, right: 0, what, node: error.details.node ?? b.origin.name });
@@ -77,16 +83,14 @@ export function buildBranch(
         dtype,
       ),
     );
-    return { graph: finish(failing, standIns), results: model, works: false };
+    return { graph: finish(failing, standIns), results: model };
   });
   checkAlike(first.results, second.results, "the branches' results");
   const local = new Set([...localSymbols(first.graph), ...localSymbols(second.graph)]);
   const fresh: Dim[] = [];
   const shapes = first.results.map(({ shape }, i) =>
     shape.map((dim, axis) =>
-      dims.same(dim, second.results[i].shape[axis]) && !mentions(dim, local)
-        ? dim
-        : fresh[fresh.push(b.freshSymbol()) - 1],
+      dims.same(dim, second.results[i].shape[axis]) && !mentions(dim, local) ? dim : freshSize(b, fresh),
     ),
   );
   const bodies = { whenTrue: first.graph, whenFalse: second.graph };
@@ -111,6 +115,7 @@ export interface LoopResults {
   readonly stacked: readonly CoreValue[];
 }
 
+/** Gives the last carried values and the stacks. A carried size may change from trip to trip, but not a rank. */
 export function buildLoop(b: CoreBuilder, spec: LoopSpec): Omit<LoopResults, "condition"> {
   const asCondition = (builder: CoreBuilder, value?: CoreValue): CoreValue =>
     value ? builder.cast(builder.reshape(value, []), "bool") : builder.scalar(1, "bool");
@@ -143,10 +148,10 @@ export function buildLoop(b: CoreBuilder, spec: LoopSpec): Omit<LoopResults, "co
     const goOn = asCondition(body, results.condition);
     const local = new Set([...varying, ...localSymbols(body.graph)]);
     const fresh: Dim[] = [];
-    const freshSize = (): Dim => fresh[fresh.push(b.freshSymbol()) - 1];
-    const outside = (shape: readonly Dim[]): Dim[] => shape.map((dim) => (mentions(dim, local) ? freshSize() : dim));
+    const outside = (shape: readonly Dim[]): Dim[] =>
+      shape.map((dim) => (mentions(dim, local) ? freshSize(b, fresh) : dim));
     const planned = spec.trips && isTrue(start) && isTrue(goOn) ? b.knownDims(trips)?.[0] : undefined;
-    const count = planned !== undefined ? dims.max(planned, 0) : results.stacked.length > 0 ? freshSize() : 0;
+    const count = planned !== undefined ? dims.max(planned, 0) : results.stacked.length > 0 ? freshSize(b, fresh) : 0;
     const given = [...results.carried, ...results.stacked];
     const declared = [...shapes.map(outside), ...results.stacked.map(({ shape }) => [count, ...outside(shape)])];
     const attrs = { dtypes: given.map((value) => value.dtype), shapes: declared, fresh };

@@ -67,6 +67,14 @@ export interface SsdHead extends Omit<CoreAttributes<"detectionOutput">, "rows" 
   readonly padded: boolean;
 }
 
+/** The length of OpenVINO's table of detections, for scores of this shape. */
+export function paddedRows(
+  { keep, candidates }: Pick<SsdHead, "keep" | "candidates">,
+  [images, priors, classes]: readonly Dim[],
+): Dim {
+  return dims.mul(images, keep || dims.mul(keep === undefined && candidates ? candidates : priors, classes));
+}
+
 /**
  * Inputs, flat as Caffe and OpenVINO have them: offsets, scores, priors [1 or images, 1 or 2, priors * 4], and for
  * RefineDet the refining stage's scores and offsets. Gives the results of `detectionOutput`.
@@ -102,8 +110,6 @@ export function detectObjects(b: CoreBuilder, inputs: readonly CoreValue[], head
     scores = b.map("where", isEmpty, 0, scores);
   }
   const offsets = shaped(flatOffsets, [shareLocation ? 1 : classes, 4], "box offsets");
-  const perImage =
-    attrs.keep || dims.mul(attrs.keep === undefined && attrs.candidates ? attrs.candidates : count, classes);
-  const rows = attrs.padded ? dims.mul(images, perImage) : b.freshSymbol();
+  const rows = attrs.padded ? paddedRows(attrs, scores.shape) : b.freshSymbol();
   return b.emit("detectionOutput", [offsets, scores, priors, variances], { ...attrs, rows });
 }

@@ -150,5 +150,5 @@ export const proposal = defineOp({
     const rows = tableScores.length;
     return [tensorFrom(dtype, [rows, 5], table), tensorFrom(dtype, [rows], tableScores)];
   },
-  defines: (attrs) => definesRows(attrs),
+  defines: definesRows,
 });

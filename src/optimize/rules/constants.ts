@@ -25,6 +25,8 @@ function asView({ op, inputs: [input], outputs: [output] }: CoreNode): Weights |
 
 /** Past this, a constant is cheaper to make when it is needed than to store. */
 const LARGEST_EXPANSION = 2 ** 20;
+/** A cast or a dequantisation adds at most this many bytes to each stored one, so the file's own size bounds it. */
+const MOST_WIDENING = 7;
 
 /** Computes nodes whose inputs are all constants, except those of the ops in `keep`. */
 export function foldConstants(keep: readonly string[]): Rule {
@@ -44,8 +46,7 @@ export function foldConstants(keep: readonly string[]): Rule {
 
       const bytesOf = (types: readonly BoundType[]): number => types.reduce((total, type) => total + byteSize(type), 0);
       const growth = bytesOf(node.outputs as readonly BoundType[]) - bytesOf(inputs);
-      // Widening stored weights, as a cast or a dequantisation does, is bounded by the file's own size.
-      if ((growth > 7 * bytesOf(inputs) && growth > LARGEST_EXPANSION) || !budget.allows(node))
+      if ((growth > MOST_WIDENING * bytesOf(inputs) && growth > LARGEST_EXPANSION) || !budget.allows(node))
         return "the result is too large";
       budget.charge(node);
       const results = located({ node: node.name }, () =>

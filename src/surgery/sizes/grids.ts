@@ -8,7 +8,7 @@ import { elementCount, numbersOf, type Shape, stridesOf, type Tensor, tensorFrom
 import { allNumbers } from "../../dims/dim.js";
 import type { Size } from "../../formats/sizes.js";
 import type { Value } from "../../graph/graph.js";
-import { broadcastStrides, forEachOffset } from "../../ops/indexing.js";
+import { broadcastStrides, forEachOffset, stridedCopy } from "../../ops/indexing.js";
 import { concatenate } from "../../ops/movement.js";
 import { type Factor, fixed, type Layout, newSize, oldSize, varies } from "./axes.js";
 import type { NodeContext } from "./context.js";
@@ -53,18 +53,13 @@ function fitPatch(values: Float64Array, layouts: readonly Layout[]): Patch | und
   const shape = factors.map(({ old }) => old);
   const cell = factors.map((factor) => (varies(factor) ? 1 : factor.old));
   const strides = stridesOf(shape);
-  const sample = (shift: number): Float64Array => {
-    const picked = new Float64Array(elementCount(cell));
-    forEachOffset(cell, strides, (at, offset) => {
-      picked[at] = values[offset + shift];
-    });
-    return picked;
-  };
-  const base = sample(0);
+  const base = picked(values, cell, strides, 0);
   const slopes = new Map<number, Float64Array>();
   for (const [axis, factor] of factors.entries()) {
     if (!varies(factor) || factor.old === 1) continue;
-    const slope = sample(strides[axis]).map((value, at) => (value === base[at] ? 0 : value - base[at]));
+    const slope = picked(values, cell, strides, strides[axis]).map((value, at) =>
+      value === base[at] ? 0 : value - base[at],
+    );
     if (!slope.every((step, at) => step === 0 || isGridStep(step, base[at], factor.old))) return undefined;
     if (slope.some((step) => step !== 0)) slopes.set(axis, slope);
   }
@@ -75,13 +70,9 @@ function fitPatch(values: Float64Array, layouts: readonly Layout[]): Patch | und
   return !isRowUnknown && valuesAt(patch, shape).every((value, at) => value === values[at]) ? patch : undefined;
 }
 
-function sliceAxis(values: Float64Array, shape: Shape, axis: number, start: number, size: number): Float64Array {
-  const strides = stridesOf(shape);
-  const part = new Float64Array(elementCount(shape.with(axis, size)));
-  forEachOffset(shape.with(axis, size), strides, (at, offset) => {
-    part[at] = values[offset + start * strides[axis]];
-  });
-  return part;
+/** The elements that `strides` reach from `start` on. */
+function picked(data: Float64Array, shape: Shape, strides: readonly number[], start: number): Float64Array {
+  return stridedCopy({ dtype: "float64", shape: [data.length], data }, shape, strides, start).data as Float64Array;
 }
 
 /** The rule that gives exactly this tensor at its old size, if there is one. `layouts` has an entry for each axis. */
@@ -91,10 +82,12 @@ export function fitGrid(tensor: Tensor, layouts: readonly Layout[]): Grid | unde
   const whole = fitPatch(values, layouts);
   const axis = layouts.findIndex((layout) => layout.length === 1 && layout[0].parts && varies(layout[0]));
   if (whole || axis < 0) return whole && { dtype, axis: 0, patches: [whole] };
+  const strides = stridesOf(shape);
   let start = 0;
   const patches = (layouts[axis][0].parts ?? []).map((part) => {
+    const own = picked(values, shape.with(axis, oldSize(part)), strides, start * strides[axis]);
     start += oldSize(part);
-    return fitPatch(sliceAxis(values, shape, axis, start - oldSize(part), oldSize(part)), layouts.with(axis, part));
+    return fitPatch(own, layouts.with(axis, part));
   });
   // A part of one cell shows no step, although the other parts show that it has one.
   const hasSteps = patches.some((patch) => patch && patch.slopes.size > 0);

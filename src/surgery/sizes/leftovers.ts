@@ -1,4 +1,5 @@
 /** Sizes that stay baked although the shapes still fit: the cases that would give a wrong answer without an error. */
+import { isFloat } from "../../base/dtype.js";
 import { KilnError } from "../../base/errors.js";
 import { numbersOf } from "../../base/tensor.js";
 import * as dims from "../../dims/index.js";
@@ -64,14 +65,15 @@ export function freeSlice(context: NodeContext, site: SliceSite): boolean {
     if (!reachedEnd && end > 1 && end >= oldSize(layout) / 2)
       context.warn(`${problem}; these positions stay as they are`);
   }
-  const axes = cuts.filter(({ reachedEnd }) => reachedEnd).map(({ axis }) => axis);
+  const opened = cuts.filter(({ reachedEnd }) => reachedEnd);
+  const axes = opened.map(({ axis }) => axis);
   if (axes.length === 0) return false;
   if (!site.openEnds(axes, context)) {
     throw context.refusal(
       `${site.holder} ends at the old size of axis ${axes[0]}, and the format cannot say "to the end"`,
     );
   }
-  const ends = cuts.filter(({ reachedEnd }) => reachedEnd).map(({ layout }) => oldSize(layout));
+  const ends = opened.map(({ layout }) => oldSize(layout));
   context.report(site.holder, `end ${ends.join(", ")}`, "to the end");
   return true;
 }
@@ -130,7 +132,7 @@ export function warnOfScalars(context: NodeContext, changed: ReadonlySet<number>
     return;
   for (const input of inputs) {
     const core = context.progress.values.get(input);
-    if (!core?.dtype.startsWith("float") || !core.constant || core.constant.elementCount > 4) continue;
+    if (!core?.constant || !isFloat(core.dtype) || core.constant.elementCount > 4) continue;
     const isSize = (value: number): boolean =>
       [...changed].some(
         (size) => size >= SMALLEST_TELLING_SIZE && (value === size || Math.abs(value * size - 1) < 1e-6),

@@ -7,7 +7,7 @@ import { detectObjects, regionsOf } from "../../../ops/composite/detection.js";
 import { mergeAxes, split } from "../../../ops/composite/shapes.js";
 import { invalid } from "../../../ops/definition.js";
 import { unsupported } from "../attributes.js";
-import { axisIn, type Layer, limitIn, type Operations, since } from "./operation.js";
+import { allInputs, axisIn, type Layer, limitIn, type Operations, since } from "./operation.js";
 
 const CODINGS = {
   "caffe.priorboxparameter.corner": "corner",
@@ -15,49 +15,34 @@ const CODINGS = {
 } as const;
 
 /** Model Optimizer copied these from Caffe's layer. They say how to draw or save the results, and OpenVINO skips them. */
-const CAFFE_LEFTOVERS = [
-  ...["visualize", "visualize_threshold", "save_file", "output_directory", "output_name_prefix", "output_format"],
-  ...[
-    "label_map_file",
-    "name_size_file",
-    "num_test_image",
-    "prob",
-    "resize_mode",
-    "interp_mode",
-    "pad_mode",
-    "pad_value",
-  ],
-  ...["height", "width", "height_scale", "width_scale"],
-];
+const CAFFE_LEFTOVERS = `visualize visualize_threshold save_file output_directory output_name_prefix output_format
+  label_map_file name_size_file num_test_image prob resize_mode interp_mode pad_mode pad_value height width height_scale
+  width_scale`.split(/\s+/);
 
 function detectionOutput(layer: Layer): CoreValue {
-  const { b, attrs, inputs, input } = layer;
+  const { b, attrs, inputs } = layer;
   if (inputs.length !== 3 && inputs.length !== 5) invalid(`the layer takes 3 or 5 inputs, but has ${inputs.length}`);
   if (attrs.number("eta", 1) !== 1) unsupported("an eta other than 1");
   attrs.ignore(...CAFFE_LEFTOVERS);
   const pixels = ["input_height", "input_width"].map((name) => attrs.integer(name, 1));
   const [keep = -1] = attrs.integers("keep_top_k");
-  return detectObjects(
-    b,
-    inputs.map((_, index) => input(index)),
-    {
-      classes: attrs.has("num_classes") ? attrs.positive("num_classes") : undefined,
-      shareLocation: attrs.flag("share_location", true),
-      varianceInOffsets: attrs.flag("variance_encoded_in_target", false),
-      pixels: attrs.flag("normalized", false) ? undefined : pixels,
-      objectness: attrs.number("objectness_score", 0),
-      coding: attrs.choice("code_type", CODINGS, "caffe.PriorBoxParameter.CORNER"),
-      background: attrs.integer("background_label_id", 0),
-      scoreThreshold: Math.fround(attrs.number("confidence_threshold", 0)),
-      overlapThreshold: Math.fround(attrs.number("nms_threshold")),
-      candidates: limitIn(layer, "top_k"),
-      keep: keep < 0 ? undefined : keep,
-      clipBefore: attrs.flag("clip_before_nms", attrs.flag("clip", false)),
-      clipAfter: attrs.flag("clip_after_nms", false),
-      bestClassOnly: attrs.flag("decrease_label_id", false),
-      padded: true,
-    },
-  )[0];
+  return detectObjects(b, allInputs(layer), {
+    classes: attrs.has("num_classes") ? attrs.positive("num_classes") : undefined,
+    shareLocation: attrs.flag("share_location", true),
+    varianceInOffsets: attrs.flag("variance_encoded_in_target", false),
+    pixels: attrs.flag("normalized", false) ? undefined : pixels,
+    objectness: attrs.number("objectness_score", 0),
+    coding: attrs.choice("code_type", CODINGS, "caffe.PriorBoxParameter.CORNER"),
+    background: attrs.integer("background_label_id", 0),
+    scoreThreshold: Math.fround(attrs.number("confidence_threshold", 0)),
+    overlapThreshold: Math.fround(attrs.number("nms_threshold")),
+    candidates: limitIn(layer, "top_k"),
+    keep: keep < 0 ? undefined : keep,
+    clipBefore: attrs.flag("clip_before_nms", attrs.flag("clip", false)),
+    clipAfter: attrs.flag("clip_after_nms", false),
+    bestClassOnly: attrs.flag("decrease_label_id", false),
+    padded: true,
+  })[0];
 }
 
 function proposal({ b, x, attrs, input }: Layer): readonly CoreValue[] {

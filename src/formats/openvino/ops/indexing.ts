@@ -1,4 +1,5 @@
 /** Operations that read or write at positions that come from data. */
+import { isFloat } from "../../../base/dtype.js";
 import { numbersOf } from "../../../base/tensor.js";
 import * as dims from "../../../dims/index.js";
 import type { CoreValue } from "../../../graph/graph.js";
@@ -60,11 +61,7 @@ function scatterElements(layer: Layer): CoreValue {
   const start = usesInitial ? x : scatter(x, neutral, "none");
   if (kind !== "mean") return scatter(start, updates, kind);
   const counts = scatter(filled(b, x.shape, Number(usesInitial), x.dtype), filled(b, updates.shape, 1, x.dtype), "add");
-  return b.map(
-    x.dtype.startsWith("float") ? "div" : "floorDiv",
-    scatter(start, updates, "add"),
-    b.map("max", counts, 1),
-  );
+  return b.map(isFloat(x.dtype) ? "div" : "floorDiv", scatter(start, updates, "add"), b.map("max", counts, 1));
 }
 
 function scatterND({ b, x, attrs, input }: Layer): CoreValue {

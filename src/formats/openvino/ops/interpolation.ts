@@ -8,7 +8,7 @@ import { axesAt, type Layer, type Operations, since } from "./operation.js";
 type Sampling = Omit<CoreAttributes<"resize">, "sizes" | "scales">;
 
 /** OpenVINO adds this to a scale before it rounds the size down, so that 3 times a third gives 1. */
-const SCALE_SLACK = 1e-6;
+export const SCALE_SLACK = 1e-6;
 
 function padded({ b, x, attrs }: Layer): CoreValue {
   const [begin, end] = ["pads_begin", "pads_end"].map((name) => {

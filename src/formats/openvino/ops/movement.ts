@@ -12,7 +12,7 @@ import {
   stridedSlice,
 } from "../../../ops/composite/shapes.js";
 import { invalid } from "../../../ops/definition.js";
-import { axesAt, axisAt, axisIn, type Layer, type Operations, since } from "./operation.js";
+import { allInputs, axesAt, axisAt, axisIn, type Layer, type Operations, since } from "./operation.js";
 
 const BLOCKS_FIRST = { blocks_first: true, depth_first: false };
 
@@ -160,12 +160,7 @@ function batchToSpace(layer: Layer): CoreValue {
 
 export const MOVEMENT: Operations = {
   Transpose: since(1, transpose),
-  Concat: since(1, (layer) =>
-    layer.b.concat(
-      layer.inputs.map((_, index) => layer.input(index)),
-      axisIn(layer, "axis"),
-    ),
-  ),
+  Concat: since(1, (layer) => layer.b.concat(allInputs(layer), axisIn(layer, "axis"))),
   Split: since(1, evenSplit),
   VariadicSplit: since(1, variadicSplit),
   Slice: since(8, (layer) => stridedSlice(layer.b, layer.x, sliceRanges(layer, 1))),

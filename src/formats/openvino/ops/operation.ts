@@ -68,3 +68,6 @@ export function limitIn({ attrs }: Layer, name: string): number | undefined {
   const limit = attrs.integer(name, -1);
   return limit < 0 ? undefined : limit;
 }
+
+/** For an operation that takes any number of inputs, none of which may be left out. */
+export const allInputs = ({ inputs, input }: Layer): CoreValue[] => inputs.map((_, index) => input(index));

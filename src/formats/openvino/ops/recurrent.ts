@@ -6,7 +6,7 @@ import { type RecurrentLayer, recurrentLayer } from "../../../ops/composite/recu
 import { split, squeeze, unsqueeze } from "../../../ops/composite/shapes.js";
 import { CELLS } from "../../../ops/special/recurrent.js";
 import { unsupported } from "../attributes.js";
-import { type Layer, type Operation, type Operations, since } from "./operation.js";
+import { allInputs, type Layer, type Operation, type Operations, since } from "./operation.js";
 
 type Cell = RecurrentLayer["cell"];
 
@@ -65,8 +65,8 @@ const stateCount = (cell: Cell): number => (cell === "lstm" ? 2 : 1);
 
 function oneStep(opset: number, cell: Cell): Operation {
   return since(opset, (layer) => {
-    const { b, inputs } = layer;
-    const [x, ...rest] = inputs.map((_, index) => unsqueeze(b, layer.input(index), [0]));
+    const { b } = layer;
+    const [x, ...rest] = allInputs(layer).map((input) => unsqueeze(b, input, [0]));
     const [states, parameters] = [rest.slice(0, stateCount(cell)), rest.slice(stateCount(cell))];
     return run(layer, cell, { direction: "forward", x, states, parameters })
       .slice(1)

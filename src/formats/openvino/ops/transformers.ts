@@ -6,7 +6,7 @@ import { einsum } from "../../../ops/composite/einsum.js";
 import { alignToAxis, filled, sliceAxis, squeeze, unsqueeze } from "../../../ops/composite/shapes.js";
 import { unsupported } from "../attributes.js";
 import { countBelow, positionsAlong } from "./indexing.js";
-import { type Layer, type Operation, type Operations, since, sizeAt } from "./operation.js";
+import { allInputs, type Layer, type Operation, type Operations, since, sizeAt } from "./operation.js";
 
 function scaledDotProduct({ b, x, attrs, inputs, input }: Layer): CoreValue {
   const [, , , mask, scale, sink] = inputs;
@@ -70,13 +70,7 @@ function offsetBags(opset: number): Operation {
 
 export const TRANSFORMERS: Operations = {
   ScaledDotProductAttention: since(13, scaledDotProduct),
-  Einsum: since(7, ({ b, attrs, inputs, input }) =>
-    einsum(
-      b,
-      attrs.text("equation"),
-      inputs.map((_, index) => input(index)),
-    ),
-  ),
+  Einsum: since(7, (layer) => einsum(layer.b, layer.attrs.text("equation"), allInputs(layer))),
   EmbeddingBagPackedSum: since(3, packedBags),
   EmbeddingBagPacked: since(15, packedBags),
   EmbeddingBagOffsetsSum: offsetBags(3),

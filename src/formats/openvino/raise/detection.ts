@@ -1,15 +1,15 @@
 /** Box selection and region pooling. OpenVINO pads its tables, so those of other formats are cut to their real rows. */
 import * as dims from "../../../dims/index.js";
 import type { CoreNode, CoreValue, Value } from "../../../graph/graph.js";
+import { isOutput } from "../../../graph/traverse.js";
 import type { CoreBuilder } from "../../../ops/builder.js";
+import { paddedRows } from "../../../ops/composite/detection.js";
 import { filled, sliceAxis, split, squeeze } from "../../../ops/composite/shapes.js";
+import { FLOAT32_LOWEST } from "../../../ops/pool.js";
 import type { NodeOf } from "../../stand-ins.js";
 import { type IrRaiser, type Raises, refuse } from "./raiser.js";
 
-const FLOAT32_LOWEST = -3.4028234663852886e38;
-
-const isRead = (value: CoreValue): boolean =>
-  value.consumers.size > 0 || value.graph.outputs.some((output) => output.value === value);
+const isRead = (value: CoreValue): boolean => value.consumers.size > 0 || isOutput(value);
 
 /** Whether each row of [tables, rows, columns] comes before its table's end mark, as [tables, rows, 1]. */
 function beforeEndMark(b: CoreBuilder, tables: CoreValue): CoreValue {
@@ -23,11 +23,8 @@ function positionsOf(b: CoreBuilder, mask: CoreValue): CoreValue {
 
 /** Caffe's rows: only the detections or, where the batch has none, a row of its number and six times -1 for each image. */
 function trimmedDetections(b: CoreBuilder, { inputs, attrs, outputs }: NodeOf<"detectionOutput">): CoreValue[] {
-  const [[images, priors, classes], { dtype }] = [inputs[1].shape, inputs[0]];
-  const rows = dims.mul(
-    images,
-    attrs.keep || dims.mul(attrs.keep === undefined && attrs.candidates ? attrs.candidates : priors, classes),
-  );
+  const [[images], { dtype }] = [inputs[1].shape, inputs[0]];
+  const rows = paddedRows(attrs, inputs[1].shape);
   const table = b.reshape(b.op("detectionOutput", inputs, { ...attrs, rows, padded: true }), [1, rows, 7]);
   const isUsed = beforeEndMark(b, table);
   const numbers = b.reshape(b.op("iota", [], { length: images, dtype }), [1, images, 1]);

@@ -28,8 +28,6 @@ export function refuse(what: string): never {
   return cannotExpress("OpenVINO IR", what);
 }
 
-export const typeName = (dtype: DType): string => elementTypeOf(dtype).name;
-
 const SIZE_OPERATIONS = { add: "Add", mul: "Multiply", floorDiv: "Divide", min: "Minimum", max: "Maximum" };
 
 type Input = LayerInput | CoreValue;
@@ -73,7 +71,7 @@ export class IrRaiser extends Raiser {
   }
 
   converted(value: Input, to: DType): Value {
-    return this.add("Convert", [value], { destination_type: typeName(to) });
+    return this.add("Convert", [value], { destination_type: elementTypeOf(to).name });
   }
 
   /** It may still read outer values. */

@@ -13,7 +13,7 @@ import {
   resizeByTaps,
   samePaddingOf,
 } from "../../stand-ins.js";
-import { COORDINATE_MODES, NEAREST_MODES } from "../ops/interpolation.js";
+import { COORDINATE_MODES, NEAREST_MODES, SCALE_SLACK } from "../ops/interpolation.js";
 import { type IrRaiser, type Raises, refuse } from "./raiser.js";
 
 /** `undefined` where the pads vary in a way that `auto_pad` cannot say. */
@@ -171,7 +171,7 @@ function interpolate({ inputs: [x], attrs }: NodeOf<"resize">, r: IrRaiser): Val
     const size = x.shape[axis];
     return (
       typeof size !== "number" ||
-      (sizes[axis] === Math.floor(size * (factors[i] + 1e-6)) && (sizes[axis] !== size || factors[i] === 1))
+      (sizes[axis] === Math.floor(size * (factors[i] + SCALE_SLACK)) && (sizes[axis] !== size || factors[i] === 1))
     );
   };
   if (!bySizes && (factors.some(Number.isNaN) || !axes.every(isFloored))) return undefined;
