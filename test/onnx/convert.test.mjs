@@ -88,6 +88,17 @@ test("every function of floats converts in old and new opsets", async () => {
   }
 });
 
+test("integers past 2^24 convert exactly where ONNX lacks the function for them", async () => {
+  const large = 2 ** 24 + 1;
+  const inputs = { p: tensor([3], [large, -large, 3], "int32"), q: tensor([3], [1, 3, 17], "int32") };
+  const build = (b, p, q) => [
+    b.map("prelu", p, q),
+    b.activation("clip", p, -5, Infinity),
+    b.map("pow", b.map("min", b.map("abs", p), 3), q),
+  ];
+  for (const opset of [11, 17]) await assertConverts(inputs, build, { opset, tolerance: 0 });
+});
+
 test("resizing converts in every mode", async () => {
   const x = randomTensor([1, 2, 4, 5]);
   for (const coordinates of ["halfPixel", "halfPixelSymmetric", "tfHalfPixel", "alignCorners", "asymmetric"])

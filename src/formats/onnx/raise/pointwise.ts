@@ -98,6 +98,11 @@ function viaInt32(b: CoreBuilder, { inputs, outputs, attrs }: NodeOf<"pointwise"
   return b.cast(b.op("pointwise", widened, attrs), outputs[0].dtype);
 }
 
+/** A function that ONNX lacks for integers is done in doubles, since float32 holds them only up to 2^24. */
+function viaFloat64(b: CoreBuilder, node: NodeOf<"pointwise">): CoreValue {
+  return primitivesOf(b, { ...node, inputs: node.inputs.map((input) => b.cast(input, "float64")) });
+}
+
 export const POINTWISE: Rules = {
   cast: ({ inputs: [x], attrs }, r) => r.cast(x, attrs.to),
   bitCast({ inputs: [x], attrs }, r) {
@@ -118,6 +123,7 @@ export const POINTWISE: Rules = {
     if (op && r.opset >= (isFloat(dtype) ? since : integers))
       return r.add(op, inputs, Object.fromEntries(parameters.map((name, i) => [name, params[i]])));
     const spelling = (isFloat(dtype) ? SPELLINGS : INTEGER_SPELLINGS)[fn];
-    return r.standIn(node, (b) => (spelling ? spelling(b, inputs, params) : primitivesOf(b, node)));
+    if (spelling) return r.standIn(node, (b) => spelling(b, inputs, params));
+    return r.standIn(node, (b) => (isFloat(dtype) ? primitivesOf(b, node) : viaFloat64(b, node)));
   },
 };
