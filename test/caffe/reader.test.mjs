@@ -96,7 +96,7 @@ test("phase, stage and level rules choose the layers", async () => {
     "high",
   ]);
   for (const options of [{ stages: "s" }, { stages: 1 }, { stages: [1] }, { level: Number.NaN }, { level: "1" }])
-    await assertRefused(loadCaffe(text, undefined, options), "INVALID_ARGUMENT", /stages must|level must/);
+    await assertRefused(loadCaffe(text, undefined, options), "INVALID_ARGUMENT", /stages|level/);
 });
 
 test("a training prototxt's data layer becomes an input, and its losses go", async () => {

@@ -53,10 +53,6 @@ function checkIsNet(net: Fields): void {
 
 /** The net's own state, with the caller's stages added and the caller's level in place of its own. */
 function stateOf(net: Fields, { stages = [], level }: ReadOptions): NetState {
-  if (!Array.isArray(stages) || !stages.every((stage) => typeof stage === "string"))
-    throw new KilnError("INVALID_ARGUMENT", "stages must be a list of names", { hint: 'Write stages: ["deploy"].' });
-  if (level !== undefined && !Number.isInteger(level))
-    throw new KilnError("INVALID_ARGUMENT", "level must be a whole number", { hint: "Write level: 1." });
   const state = net.message("state");
   return { level: level ?? state.int("level", 0), stages: [...state.strings("stage"), ...stages] };
 }
