@@ -18,7 +18,7 @@ export type { Problem } from "./api/model-check.js";
 export type { ModelGraph, NewNode } from "./api/model-graph.js";
 export type { SaveOptions } from "./api/model-save.js";
 export type { SizeInfo, TensorInfo } from "./api/model-state.js";
-export { loadPlan, loadPlanSync, type Plan, type PlanFile, type PlanTensor } from "./api/plan.js";
+export { type LoadPlanOptions, loadPlan, loadPlanSync, type Plan, type PlanFile, type PlanTensor } from "./api/plan.js";
 export {
   type Plugin,
   type PluginIdentity,

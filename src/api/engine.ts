@@ -22,21 +22,19 @@ export interface EngineOptions {
   readonly device?: Device;
   /** By default, the physical cores that the process may use. */
   readonly threads?: number;
-  /** Avoids kernels whose packed weights are larger than the plan's, such as Winograd's. */
-  readonly lowMemory?: boolean;
   /** In addition to the registered ones. */
   readonly plugins?: readonly Plugin[];
   /** Kernel choices for layers that the plan has none for. */
   readonly timingCache?: TimingCache;
 }
 
-export const ENGINE_OPTIONS = ["device", "threads", "lowMemory", "plugins", "timingCache"] as const;
+export const ENGINE_OPTIONS = ["device", "threads", "plugins", "timingCache"] as const;
 
 const MOST_THREADS = 1024;
 
 /** Finishes the folding that the plan deferred, and puts it on a device. */
 export function loadProgram(plan: Plan, options: EngineOptions): Program {
-  const { device = "auto", threads, lowMemory, timingCache } = options;
+  const { device = "auto", threads, timingCache } = options;
   if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MOST_THREADS)) {
     throw new KilnError(
       "INVALID_ARGUMENT",
@@ -50,7 +48,7 @@ export function loadProgram(plan: Plan, options: EngineOptions): Program {
   optimize(graph, { dequantize: true });
   const runPlugin = pluginRunner(graph, options.plugins);
   const tuning = timingCache ? timingCache.under(data.tuning) : data.tuning;
-  const backend = createBackend(device, { threads, lowMemory, tf32: data.tf32, tuning });
+  const backend = createBackend(device, { threads, tf32: data.tf32, tuning });
   if (["cpu", "wasm"].includes(backend.device)) runPass("holding small integers as floats", graph, floatSmallIntegers);
   log(Level.Info, `Running on ${backend.device}: ${backend.description}`);
   return new Program({ ...data, graph }, backend, runPlugin);

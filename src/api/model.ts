@@ -14,7 +14,7 @@ import { setRanges } from "../surgery/ranges.js";
 import type { RepairKind } from "../surgery/repair.js";
 import { type Rewrite, reshapeModel } from "../surgery/reshape.js";
 import { removeNoOps } from "../surgery/simplify.js";
-import { checkArgument, readOptions } from "./arguments.js";
+import { checkArgument, expectArgument, readOptions } from "./arguments.js";
 import type { Handles } from "./graph-handles.js";
 import * as kinds from "./kinds.js";
 import { findProblems, type Problem } from "./model-check.js";
@@ -162,6 +162,8 @@ export class Model {
   edit<T>(label: string, work: () => T): T {
     checkArgument(label, kinds.text, "the label of an edit");
     checkArgument(work, kinds.callback, "the work of an edit");
+    // What it changed after its first await would escape the step.
+    expectArgument(work.constructor.name !== "AsyncFunction", "the work of an edit must not be async");
     return this.#state.group(label, work);
   }
 

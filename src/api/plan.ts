@@ -5,6 +5,7 @@ import { joinChunks } from "../base/files.js";
 import { copyTensor, formatShape, type Shape, sameItems, type Tensor } from "../base/tensor.js";
 import { Weights } from "../base/weights.js";
 import { type Dim, evaluate } from "../dims/dim.js";
+import { explainViolation } from "../dims/explain.js";
 import { identifyNonPlan } from "../formats/identify-plan.js";
 import { cloneGraph } from "../graph/clone.js";
 import * as edit from "../graph/edit.js";
@@ -17,7 +18,7 @@ import type { PlanData, Precision } from "../plan/plan.js";
 import { rangeIn, unknownInput } from "../plan/profiles.js";
 import { bindInputs } from "../runtime/program.js";
 import { checkTensor } from "../runtime/run-tensors.js";
-import { checkArgument, expectArgument } from "./arguments.js";
+import { checkArgument, expectArgument, readOptions } from "./arguments.js";
 import { openGiven } from "./given-file.js";
 import * as kinds from "./kinds.js";
 import type { PluginIdentity } from "./plugins.js";
@@ -116,7 +117,7 @@ export class Plan {
     );
   }
 
-  /** The outputs' shapes for these input shapes, with `null` for a size that only a run can tell. */
+  /** The outputs' shapes for these input shapes, with `null` for a size that only a run can tell. Refuses what a run would. */
   outputShapes(inputShapes: Readonly<Record<string, Shape>>, profile?: number): Record<string, (number | null)[]> {
     const data = dataOf(this);
     const { inputs, outputs } = data.graph;
@@ -131,6 +132,8 @@ export class Plan {
       inputs.map(({ name }) => shapes.get(name) ?? []),
       profile,
     );
+    const broken = explainViolation(data.graph.requirements, bindings);
+    if (broken) throw broken;
     const sizes = (shape: readonly Dim[]): (number | null)[] =>
       shape.map((dim) => evaluate(dim, bindings)).map((size) => (Number.isNaN(size) ? null : size));
     return Object.fromEntries(outputs.map(({ name, value }) => [name, sizes(value.shape)]));
@@ -192,12 +195,18 @@ export class Plan {
 /** A path, or a plan's bytes. Bytes are not copied, so leave them unchanged while the plan or its engines live. */
 export type PlanFile = string | ArrayBufferView | ArrayBuffer;
 
-export function loadPlanSync(source: PlanFile): Plan {
-  const file = openGiven(source, "plan");
-  if (!isPlanFile(file)) throw identifyNonPlan(file);
-  return new Plan(readPlan(file));
+export interface LoadPlanOptions {
+  /** Leaves large weights in the file until an engine packs them, so the file must stay as it is while the plan lives. */
+  readonly lowMemory?: boolean;
 }
 
-export async function loadPlan(source: PlanFile): Promise<Plan> {
-  return loadPlanSync(source);
+export function loadPlanSync(source: PlanFile, options: LoadPlanOptions = {}): Plan {
+  const { lowMemory } = readOptions("loadPlan", options, { lowMemory: kinds.flag });
+  const file = openGiven(source, "plan");
+  if (!isPlanFile(file)) throw identifyNonPlan(file);
+  return new Plan(readPlan(file, lowMemory));
+}
+
+export async function loadPlan(source: PlanFile, options?: LoadPlanOptions): Promise<Plan> {
+  return loadPlanSync(source, options);
 }

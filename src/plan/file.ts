@@ -28,6 +28,9 @@ export const PLAN_VERSION = 1;
 const PREFIX_BYTES = 16;
 const CHECKSUM_BYTES = 4;
 const ALIGNMENT = 64;
+const WINDOW_BYTES = 2 ** 18;
+/** Smaller constants are read for each new shape, and cost little to keep. */
+const LEAST_BYTES_LEFT_IN_FILE = 2 ** 16;
 
 const paddingAfter = (length: number): number => (ALIGNMENT - (length % ALIGNMENT)) % ALIGNMENT;
 const words = (...values: number[]): Uint8Array => bytesOf(Uint32Array.from(values));
@@ -77,16 +80,40 @@ class Cursor {
   offset = 0;
   checksum = 0;
 
+  private window: Uint8Array | undefined;
+
   constructor(private readonly file: FileSource) {}
 
   /** Takes `length` bytes, and passes over `padding` more. */
   take(length: number, padding = 0): Uint8Array {
-    if (this.offset + length + padding + CHECKSUM_BYTES > this.file.size) damaged("it is cut short");
+    this.expect(length + padding);
     if (length + padding === 0) return new Uint8Array(0);
     const bytes = this.file.read(this.offset, length + padding);
     this.offset += bytes.length;
     this.checksum = crc32(bytes, this.checksum);
     return bytes.subarray(0, length);
+  }
+
+  /** Like `take`, but keeps nothing: it gives a function that reads the bytes again. */
+  skim(length: number, padding: number): () => Uint8Array {
+    const { file, offset } = this;
+    if (!file.readInto) {
+      const bytes = this.take(length, padding);
+      return () => bytes;
+    }
+    this.expect(length + padding);
+    this.window ??= new Uint8Array(WINDOW_BYTES);
+    for (const end = offset + length + padding; this.offset < end; ) {
+      const bytes = this.window.subarray(0, end - this.offset);
+      file.readInto(bytes, this.offset);
+      this.offset += bytes.length;
+      this.checksum = crc32(bytes, this.checksum);
+    }
+    return () => file.read(offset, length);
+  }
+
+  private expect(length: number): void {
+    if (this.offset + length + CHECKSUM_BYTES > this.file.size) damaged("it is cut short");
   }
 
   finish(): void {
@@ -95,24 +122,26 @@ class Cursor {
   }
 }
 
-function readWeights(json: unknown, cursor: Cursor): Weights {
+function readWeights(json: unknown, cursor: Cursor, lowMemory: boolean): Weights {
   const entry = recordOf(json, "a weights entry");
   const shape = checked(entry.shape, field.list(field.integer(0)), "a shape");
   checkLimit("rank", shape.length, "a constant's rank");
   const stored = checked(entry.stored, field.dtype, "a dtype");
   const length = elementCount(shape) * bytesPerElement(stored);
-  return Weights.fromBytes(stored, shape, cursor.take(length, paddingAfter(length))).as(
-    checked(entry.dtype, field.dtype, "a dtype"),
-  );
+  const weights =
+    lowMemory && length >= LEAST_BYTES_LEFT_IN_FILE
+      ? Weights.deferred(stored, shape, cursor.skim(length, paddingAfter(length)))
+      : Weights.fromBytes(stored, shape, cursor.take(length, paddingAfter(length)));
+  return weights.as(checked(entry.dtype, field.dtype, "a dtype"));
 }
 
-function readContents(file: FileSource): PlanData {
+function readContents(file: FileSource, lowMemory: boolean): PlanData {
   const cursor = new Cursor(file);
   const prefix = cursor.take(PREFIX_BYTES);
   checkVersion(wordAt(prefix, MAGIC.length), PLAN_VERSION, "plan");
   const length = wordAt(prefix, MAGIC.length + 4);
   const json = parseJson(cursor.take(length, paddingAfter(PREFIX_BYTES + length)));
-  const weights = listOf(json.weights, "the weights").map((entry) => readWeights(entry, cursor));
+  const weights = listOf(json.weights, "the weights").map((entry) => readWeights(entry, cursor, lowMemory));
   cursor.finish();
 
   const precision = field.oneOf("fp32", "fp16");
@@ -135,10 +164,11 @@ function readContents(file: FileSource): PlanData {
   };
 }
 
-export function readPlan(file: FileSource): PlanData {
+/** With `lowMemory`, large weights are checked now, and read again at each use. */
+export function readPlan(file: FileSource, lowMemory = false): PlanData {
   return located({ file: file.name }, () => {
     try {
-      return readContents(file);
+      return readContents(file, lowMemory);
     } catch (error) {
       const passes =
         !(error instanceof KilnError) || /^(INVALID_PLAN|PLAN_TOO_NEW|LIMIT_EXCEEDED|FILE_|OUT_OF)/.test(error.code);

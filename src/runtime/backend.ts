@@ -135,8 +135,6 @@ export interface Backend {
 export interface BackendOptions {
   /** By default, the physical cores that the process may use. */
   readonly threads?: number;
-  /** Prefer kernels whose packed weights are no larger than the plan's. */
-  readonly lowMemory?: boolean;
   /** Let fp32 convolutions and matrix products use TF32 on tensor cores. */
   readonly tf32?: boolean;
   /** Tables by `tuningKey`. */

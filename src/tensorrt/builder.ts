@@ -11,7 +11,7 @@ import { dispatching, getPluginRegistry, type IPluginRegistry } from "./plugins.
 import { hostMemory, type IHostMemory, Resource } from "./resource.js";
 
 /** Where engines run. By default on a GPU if there is one. */
-export type DeviceOptions = Pick<EngineOptions, "device" | "threads" | "lowMemory">;
+export type DeviceOptions = Pick<EngineOptions, "device" | "threads">;
 
 const pluginsOf = ({ state }: INetworkDefinition): Plugin[] =>
   dispatching(new Map([...state.plugins].map(([node, plugin]) => [node.name, plugin])));

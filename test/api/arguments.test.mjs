@@ -3,6 +3,7 @@ import { test } from "node:test";
 import * as kiln from "../../dist/index.js";
 import { setLogSink } from "../../dist/logging.js";
 import { unary } from "../cli/kiln.mjs";
+import { OnnxNet } from "../support/onnx.mjs";
 
 const model = await unary("Relu", [1]).load();
 const plan = await kiln.buildPlan(model);
@@ -53,4 +54,22 @@ test("an argument of the wrong type is a KilnError", async () => {
     () => plan.outputShapes({ x: "1" }),
   ])
     await assert.rejects(async () => await call(), { code: "INVALID_ARGUMENT" }, `${call}`);
+});
+
+test("an async edit is refused before it changes anything", () => {
+  const net = new OnnxNet();
+  const model = kiln.loadModelSync(
+    net.output("y", net.op("Relu", [net.input("x", [1])], {}, { name: "relu" })).bytes(),
+  );
+  const work = async () => model.graph.node("relu").rename("other");
+  assert.throws(() => model.edit("Rename", work), { code: "INVALID_ARGUMENT", message: /async/ });
+  assert.ok(model.graph.findNode("relu"));
+});
+
+test("outputShapes refuses the sizes that a run refuses", () => {
+  const net = new OnnxNet();
+  const joined = net.op("Add", [net.input("a", ["N", 2]), net.op("Reshape", [net.input("b", ["M"]), [-1, 2]])]);
+  const plan = kiln.buildPlanSync(kiln.loadModelSync(net.output("y", joined).bytes()));
+  assert.deepEqual(plan.outputShapes({ a: [3, 2], b: [6] }), { y: [3, 2] });
+  assert.throws(() => plan.outputShapes({ a: [3, 2], b: [7] }), { message: /multiple of 2/ });
 });

@@ -36,7 +36,7 @@ const plan = kiln.buildPlanSync(newModel(), { profiles: [{ x: range }], refittab
 const [x, w] = [randomTensor(shapes.x), randomTensor([2, 3, 2, 2])];
 const plugin = { type: "Own", version: "1", namespace: "", outputs: (types) => types, compute: (tensors) => tensors };
 const onDevice = { device: "reference", threads: 1 };
-const engineOptions = { ...onDevice, lowMemory: false, plugins: [plugin], timingCache: new kiln.TimingCache() };
+const engineOptions = { ...onDevice, plugins: [plugin], timingCache: new kiln.TimingCache() };
 const saving = { format: "onnx", opset: 13, fp16: true, allowBroken: false };
 const running = [{ x }, { outputs: { y: new Float32Array(2) }, profile: 0, signal: new AbortController().signal }];
 const frame = { width: 2, height: 2, encoding: "rgb8", step: 6, data: new Uint8Array(12) };
@@ -76,7 +76,7 @@ const SUBJECTS = {
         },
       ]),
       ...withSync("loadMean", [blob(x)]),
-      ...withSync("loadPlan", [plan.serialize()]),
+      ...withSync("loadPlan", [plan.serialize(), { lowMemory: true }]),
       ...withSync("buildPlan", [
         newModel(),
         {

@@ -1,9 +1,12 @@
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { crc32 } from "node:zlib";
 import { createEngine, loadPlanSync, TimingCache } from "../../dist/index.js";
 import { corePlan } from "../support/core.mjs";
-import { tensor, valuesOf } from "../support/tensors.mjs";
+import { scratchFolder } from "../support/scratch.mjs";
+import { randomTensor, tensor, valuesOf } from "../support/tensors.mjs";
 
 const x = tensor([4], [-1, 0, 1, 2]);
 const bytes = corePlan({ x }, (b, v) => {
@@ -50,4 +53,26 @@ test("files from a newer release say so", () => {
   });
   const cache = new TextDecoder().decode(new TimingCache().serialize()).replace('"version": 1', '"version": 99');
   assert.throws(() => TimingCache.load(Buffer.from(cache)), { code: "PLAN_TOO_NEW" });
+});
+
+test("with lowMemory, large weights are checked at once, and read from the file when an engine needs them", async (t) => {
+  const path = join(scratchFolder(t), "large.plan");
+  const [weights, one] = [randomTensor([100_003]), { x: tensor([], [1]) }];
+  const whole = corePlan(one, (b, v) => b.mul(v.x, b.vector([...weights.data], "float32"))).serialize();
+  const run = async (plan) => {
+    const engine = await createEngine(plan, { device: "cpu" });
+    t.after(() => engine.dispose());
+    return Object.values(await engine.run(one))[0].data;
+  };
+  writeFileSync(path, whole);
+  const [kept, left] = [false, true].map((lowMemory) => loadPlanSync(path, { lowMemory }));
+  assert.deepEqual(await run(left), weights.data);
+  assert.deepEqual(left.serialize(), whole);
+  assert.deepEqual(await run(loadPlanSync(whole, { lowMemory: true })), weights.data);
+
+  writeFileSync(path, whole.with(whole.length - 1000, whole.at(-1000) ^ 1));
+  assert.throws(() => loadPlanSync(path, { lowMemory: true }), { code: "INVALID_PLAN", message: /checksum/ });
+  writeFileSync(path, "replaced");
+  await assert.rejects(run(left), { code: "FILE_UNREADABLE", message: /changed/ });
+  assert.deepEqual(await run(kept), weights.data);
 });

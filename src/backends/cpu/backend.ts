@@ -22,7 +22,7 @@ export class CpuBackend implements Backend {
   private readonly guarded: boolean;
   private isDisposed = false;
 
-  /** Takes over the target. Packed weights keep their size, so `lowMemory` has nothing to change. */
+  /** Takes over the target. */
   constructor(
     private readonly target: Target,
     options: BackendOptions & CpuOptions,

@@ -140,7 +140,7 @@ export const FLAG_GROUPS: readonly FlagGroup[] = [
     undefined,
     works("device=NAME", "a GPU's index, or auto (the default), cuda, cuda:N, cpu, wasm or reference"),
     works("threads=[N]", "N CPU threads; alone it changes nothing, as streams always run side by side"),
-    ours("lowMemory", "avoids kernels whose packed weights are larger than the plan's"),
+    ours("lowMemory", "with --loadEngine, leaves large weights in the file instead of in memory"),
     ours("limits=SPEC...", "changes the limits on what a model may ask for, as name:N,..."),
     works("useDLACore=N layerDeviceTypes=SPEC", `${NO_DLA}: asking for one fails, except with --allowGPUFallback`),
     works("allowGPUFallback", "goes on without the DLA that was asked for"),

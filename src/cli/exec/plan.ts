@@ -87,9 +87,9 @@ async function build(settings: Settings, { file, ...options }: NonNullable<Setti
   return plan;
 }
 
-async function load(file: string): Promise<Plan> {
+async function load(file: string, lowMemory: boolean): Promise<Plan> {
   const start = performance.now();
-  const plan = await loadPlan(file);
+  const plan = await loadPlan(file, { lowMemory });
   say(`Engine loaded in ${secondsSince(start)} sec.`, `Loaded engine with size: ${mebibytes(statSync(file).size)}`);
   return plan;
 }
@@ -132,7 +132,7 @@ async function tune(plan: Plan, level: 4 | 5, settings: Settings, timingCache?: 
 
 export async function obtainPlan(settings: Settings, timingCache?: TimingCache): Promise<Plan> {
   const { args, model, level } = settings;
-  let plan = await (model ? build(settings, model) : load(args.text("loadEngine") as string));
+  let plan = await (model ? build(settings, model) : load(args.text("loadEngine") as string, args.has("lowMemory")));
   const [refitFile, saveFile] = [args.text("refitFromOnnx"), args.text("saveEngine")];
   if (refitFile) plan = await refit(plan, refitFile);
   if (level === 4 || level === 5) plan = await tune(plan, level, settings, timingCache);

@@ -154,7 +154,6 @@ export function settingsOf(args: Arguments): Settings {
     engine: {
       device: deviceOf(args.text("device")),
       threads: args.text("threads") ? integer(args, "threads", 1, 1024) : undefined,
-      lowMemory: args.has("lowMemory"),
     },
     level: integer(args, "builderOptimizationLevel", 0, 5) ?? 3,
     timingCacheFile: args.has("noBuilderCache") ? undefined : args.text("timingCacheFile"),
