@@ -4,7 +4,7 @@
  * Each primitive's meaning. `max` and `min` give NaN when either argument is one. Comparisons give 1 or 0, and
  * `select` takes its second argument when the first is not 0.
  */
-export const PRIMITIVES = {
+const PRIMITIVES = {
   add: (a, b) => a + b,
   sub: (a, b) => a - b,
   mul: (a, b) => a * b,

@@ -195,8 +195,8 @@ test("weights that half precision would flush to zero stay float32", async () =>
   await assertConverts({ x: tensor([1, 2], [1e8, 1e8]) }, build, { fp16Weights: true });
 });
 
-test("a backward slice that starts before the first element stays empty", async () => {
-  const build = (b, x) => stridedSlice(b, x, [{ axis: 0, start: -3, step: -1 }]);
+test("an empty backward slice stays empty", async () => {
+  const build = (b, x) => stridedSlice(b, x, [{ axis: 0, start: -3, end: 0, step: -1 }]);
   for (const length of [2, 5]) {
     for (const free of [[], [0]]) await assertConverts({ x: randomTensor([length]) }, build, { free });
   }

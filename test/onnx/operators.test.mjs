@@ -28,6 +28,7 @@ test("each opset has its own meaning", async () => {
   await assertGives("OneHot", [vector([-1]), scalar(2), vector([0, 1])], {}, tensor([1, 2], [0, 1]), { opset: 11 });
   await assertGives("Slice", [counting([4])], { starts: [1], ends: [2n ** 63n - 1n] }, vector([1, 2, 3]), { opset: 9 });
   await assertGives("Slice", [counting([3]), [-1], [-(2n ** 63n)], [0], [-1]], {}, vector([2, 1, 0]));
+  await assertGives("Slice", [counting([3]), [-9], [-9], [0], [-1]], {}, vector([0]));
   await assertGives("Split", [counting([5])], { num_outputs: 2 }, [vector([0, 1, 2]), vector([3, 4])]);
   await assertGives("ReduceSum", [counting([2, 2])], { noop_with_empty_axes: 1 }, counting([2, 2]));
   const norm = [tensor([1, 2, 1], [0, 2]), vector([3]), vector([1])];

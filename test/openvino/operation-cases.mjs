@@ -231,6 +231,8 @@ add("Concat", [data([2, 3]), data([2, 1])], { axis: -1 });
 add("Split", [image, -1], { num_splits: 3 }, 3);
 add("VariadicSplit", [image, 2, [2, -1, 1]], {}, 3);
 add("Slice-8", [image, [-1, 1], [-99, 99], [-2, 3], [3, -2]]);
+add("Slice-8", [image, [-99], [-99], [-1], [3]]);
+add("StridedSlice", [image, [0, -99], [1, -99], [1, -1]], { begin_mask: "0,0", end_mask: "0,0" });
 const masks = (begin, end, added, shrunk, ellipsis) => ({
   begin_mask: begin,
   end_mask: end,

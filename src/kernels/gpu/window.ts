@@ -2,6 +2,7 @@
 import type { Register } from "../../asm/ptx/index.js";
 import { elementCount, type Shape, stridesOf } from "../../base/tensor.js";
 import { apply, argument } from "../../expr/expr.js";
+import { FLOAT32_LOWEST } from "../../ops/pool.js";
 import type { BoundAttributes } from "../../ops/registry.js";
 import type { BoundWindow } from "../../ops/window.js";
 import { Access, allOf } from "./access.js";
@@ -21,8 +22,6 @@ export interface Tensors {
 
 /** Unrolled taps are loaded together, which hides their latency. Longer walks would only be slow to compile. */
 const MOST_UNROLLED_TAPS = 25;
-
-const FLOAT32_LOWEST = -3.4028234663852886e38;
 
 /** Calls `visit` for each combination of steps, by unrolling the innermost axes and looping over the others. */
 export function walk<Step>(

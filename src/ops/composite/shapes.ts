@@ -95,7 +95,10 @@ export function sliceAxis(b: CoreBuilder, x: CoreValue, axis: number, start: Dim
   return b.op("slice", [x], { starts, sizes: x.shape.with(axis, size), steps });
 }
 
-/** One axis's range as Python writes it: negative positions count from the end, and all are clamped. */
+/**
+ * One axis's range, as ONNX and IR write it: negative positions count from the end, and all are clamped. Unlike in
+ * Python, a backward range that starts before the axis starts at its first element.
+ */
 export interface SliceRange {
   readonly axis: number;
   readonly start?: Dim;
@@ -118,7 +121,7 @@ export function stridedSlice(b: CoreBuilder, x: CoreValue, ranges: readonly Slic
     const axis = normalizeAxis(given, x.shape.length);
     const size = x.shape[axis];
     const [low, high] = step > 0 ? [0, size] : [-1, dims.sub(size, 1)];
-    const first = clampedPosition(start ?? -Math.sign(step) * BEYOND_ANY_SIZE, size, low, high);
+    const first = clampedPosition(start ?? -Math.sign(step) * BEYOND_ANY_SIZE, size, dims.min(0, high), high);
     const stop = clampedPosition(end ?? Math.sign(step) * BEYOND_ANY_SIZE, size, low, high);
     const stride = Math.min(Math.abs(step), BEYOND_ANY_SIZE);
     starts[axis] = first;

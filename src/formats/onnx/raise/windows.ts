@@ -5,6 +5,7 @@ import * as dims from "../../../dims/index.js";
 import type { Attributes, CoreValue } from "../../../graph/graph.js";
 import type { CoreBuilder } from "../../../ops/builder.js";
 import { filled } from "../../../ops/composite/shapes.js";
+import { FLOAT32_LOWEST } from "../../../ops/pool.js";
 import { type Window, windowSpan } from "../../../ops/window.js";
 import { convTransposeThenPad, type NodeOf, padAhead, samePaddingOf } from "../../stand-ins.js";
 import { type OnnxRaiser, type Rules, refuse } from "./raiser.js";
@@ -78,8 +79,6 @@ function poolAttributes(node: PoolNode): Attributes | undefined {
     ? windowAttributes(x, kernel, { ...attrs, padsEnd: reach.map((amount) => dims.max(amount, 0)) })
     : undefined;
 }
-
-const FLOAT32_LOWEST = -3.4028234663852886e38;
 
 /** Any pooling, with its padding made real. An average is a sum over the number of cells that count. */
 function poolOverPadding(b: CoreBuilder, node: NodeOf<"pool">): CoreValue {
