@@ -1,6 +1,8 @@
 // The rate of a loop that holds nothing but independent FMAs, on the CPU backend's own threads and instruction set.
+
+import { KernelCache } from "../dist/backends/cpu/kernel-cache.js";
 import { createNativeTarget } from "../dist/backends/cpu/native.js";
-import { KernelCache, WorkBuilder } from "../dist/backends/cpu/work.js";
+import { WorkBuilder } from "../dist/backends/cpu/work.js";
 
 const CHAINS = 12;
 const FMAS_PER_TURN = 8 * CHAINS;

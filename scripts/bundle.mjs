@@ -7,6 +7,8 @@ import { build } from "esbuild";
 
 const inProject = (path) => fileURLToPath(new URL(`../${path}`, import.meta.url));
 const { dependencies } = JSON.parse(readFileSync(inProject("package.json"), "utf8"));
+/** Every import needs two of its classes, and its own modules would take 35 ms to load. Its licence installs with it. */
+const JOINED_IN = "@bufbuild/protobuf";
 const ENTRY_POINTS = {
   index: "index",
   logging: "logging",
@@ -24,7 +26,7 @@ await build({
   splitting: true,
   format: "esm",
   platform: "node",
-  external: Object.keys(dependencies),
+  external: Object.keys(dependencies).filter((name) => name !== JOINED_IN),
   // Less text, all of it ASCII, is quicker to parse and half the size in memory. Names stay, for stack traces.
   minifyWhitespace: true,
   minifySyntax: true,

@@ -14,7 +14,7 @@ export interface Tensor {
 
 export function elementCount(shape: Shape): number {
   let count = 1;
-  for (const size of shape) count *= size;
+  for (let axis = 0; axis < shape.length; axis++) count *= shape[axis];
   return count;
 }
 

@@ -49,8 +49,11 @@ export type Expr =
   | { readonly kind: "literal"; readonly value: number }
   | { readonly kind: "apply"; readonly primitive: Primitive; readonly operands: readonly Expr[] };
 
+const ARGUMENTS: Expr[] = [];
+
 export function argument(index: number): Expr {
-  return { kind: "argument", index };
+  ARGUMENTS[index] ??= { kind: "argument", index };
+  return ARGUMENTS[index];
 }
 
 export function literal(value: number): Expr {
@@ -81,8 +84,16 @@ export function primitivesOf(root: Expr): Set<Primitive> {
   return new Set(postOrder(root).flatMap((expr) => (expr.kind === "apply" ? [expr.primitive] : [])));
 }
 
+const keys = new WeakMap<Expr, string>();
+
 /** Text that is equal for equal expressions, for keys of code caches. */
 export function exprKey(root: Expr): string {
+  const key = keys.get(root) ?? spellOut(root);
+  keys.set(root, key);
+  return key;
+}
+
+function spellOut(root: Expr): string {
   const order = postOrder(root);
   const spell = (expr: Expr): string => {
     if (expr.kind === "argument") return `$${expr.index}`;

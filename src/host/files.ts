@@ -1,5 +1,4 @@
 /** Reading files, and replacing them so that a failure or a kill leaves the old ones whole. */
-import { randomUUID } from "node:crypto";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import { KilnError } from "../base/errors.js";
@@ -174,7 +173,7 @@ function destinationOf(file: string): { real: string; mode?: number } {
   return { real: fs.realpathSync(file), mode: stats.mode };
 }
 
-const temporaryBeside = (file: string): string => path.join(path.dirname(file), `.kiln-${randomUUID()}.tmp`);
+const temporaryBeside = (file: string): string => path.join(path.dirname(file), `.kiln-${crypto.randomUUID()}.tmp`);
 
 /** Refuses a path that `writeFiles` could not write, so that long work need not be done first. */
 export function checkWritable(file: string): void {

@@ -64,6 +64,7 @@ export class Checks {
   /** The shape that NumPy's rules give. */
   broadcast(shapes: readonly (readonly Dim[])[]): Dim[] {
     const rank = Math.max(0, ...shapes.map((shape) => shape.length));
+    if (shapes.every((shape) => shape === shapes[0])) return [...(shapes[0] ?? [])];
     return Array.from({ length: rank }, (_, axis) =>
       shapes.reduce<Dim>((size, shape) => {
         const other = shape[axis - rank + shape.length] ?? 1;
@@ -101,7 +102,8 @@ export class Checks {
 
   /** Each of the attributes must be a list of `length` items. */
   lengths(length: number, lists: Readonly<Record<string, readonly unknown[] | undefined>>): void {
-    for (const [name, items] of Object.entries(lists)) {
+    for (const name in lists) {
+      const items = lists[name];
       if (items && items.length !== length) invalid(`${name} has ${items.length} values where ${length} are needed`);
     }
   }

@@ -32,7 +32,8 @@ export function inferTypes(op: string, inputs: readonly TensorType[], attrs: Att
   const [fewest, most] = definition.inputs;
   if (inputs.length < fewest || inputs.length > most) invalid(`${op} cannot take ${inputs.length} inputs`);
   if (inputs.some((input) => input === undefined)) invalid("a required input is missing");
-  const types = [definition.infer(inputs, attrs, check)].flat();
+  const inferred = definition.infer(inputs, attrs, check);
+  const types = Array.isArray(inferred) ? inferred : [inferred];
   for (const { shape } of types) checkLimit("rank", shape.length, "a tensor's rank");
   return types.map(({ dtype, shape }) => ({ dtype, shape }));
 }
@@ -50,13 +51,19 @@ function mapDims(value: AttributeValue | undefined, replace: (dim: Polynomial) =
   return Array.isArray(value) ? value.map((item) => mapDims(item, replace) ?? null) : value;
 }
 
+function hasDims(value: AttributeValue | undefined): boolean {
+  return value instanceof Polynomial || (Array.isArray(value) && value.some(hasDims));
+}
+
 /** A dim with a symbol that has no value becomes NaN, unless `keepUnbound` is set. */
 export function bindAttributes(attrs: Attributes, bindings: Bindings, keepUnbound = false): Attributes {
   const bind = (dim: Polynomial): Dim => {
     const size = evaluate(dim, bindings);
     return keepUnbound && Number.isNaN(size) ? dim : size;
   };
-  return Object.fromEntries(Object.entries(attrs).map(([name, value]) => [name, mapDims(value, bind)]));
+  const bound: Record<string, AttributeValue | undefined> = { ...attrs };
+  for (const name in bound) if (hasDims(bound[name])) bound[name] = mapDims(bound[name], bind);
+  return bound;
 }
 
 export function symbolsInAttributes(attrs: Attributes, found = new Map<string, SymbolAtom>()): Map<string, SymbolAtom> {

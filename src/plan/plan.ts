@@ -28,7 +28,7 @@ export function precisionOf(
   plan: Pick<PlanData, "precision" | "layerPrecisions">,
   sources: readonly string[],
 ): { precision: Precision; pinned: boolean } {
-  const pins = sources.flatMap((name) => plan.layerPrecisions.get(name) ?? []);
+  const pins = plan.layerPrecisions.size === 0 ? [] : sources.flatMap((name) => plan.layerPrecisions.get(name) ?? []);
   if (pins.length === 0) return { precision: plan.precision, pinned: false };
   return { precision: pins.includes("fp32") ? "fp32" : "fp16", pinned: true };
 }

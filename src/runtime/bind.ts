@@ -1,6 +1,6 @@
 /** From symbols to numbers. Shapes are inferred again on the numbers, so no backend depends on the symbolic algebra. */
 import { KilnError, located } from "../base/errors.js";
-import { checkLimit } from "../base/limits.js";
+import { checkLimit, limits } from "../base/limits.js";
 import { allocateTensor, byteSize, elementCount, formatShape, type Shape, type Tensor } from "../base/tensor.js";
 import { Weights } from "../base/weights.js";
 import { asSymbol, type Bindings, type Dim, evaluate } from "../dims/dim.js";
@@ -59,7 +59,8 @@ export function bindNode(
       if (!output.shape.every((size) => Number.isSafeInteger(size) && size >= 0)) {
         throw new KilnError("SHAPE_MISMATCH", `the result would be ${formatShape(output.shape)}`);
       }
-      checkLimit("tensorBytes", byteSize(output), `the size in bytes of the ${formatShape(output.shape)} result`);
+      if (byteSize(output) > limits.tensorBytes)
+        checkLimit("tensorBytes", byteSize(output), `the size in bytes of the ${formatShape(output.shape)} result`);
     }
     return { attrs, outputs };
   });
@@ -111,8 +112,8 @@ export function bindStage(
       const size = evaluate(dim, optimum);
       return size >= 1 ? size : shape[axis];
     });
-    const fixed = contents ? { constant: Weights.fromTensor(contents), varies: true } : { constant: value.constant };
-    const result = { name: value.name, dtype: value.dtype, shape, optShape, ...fixed };
+    const constant = contents ? Weights.fromTensor(contents) : value.constant;
+    const result = { name: value.name, dtype: value.dtype, shape, optShape, constant, varies: contents !== undefined };
     bound.set(value, result);
     return result;
   };
@@ -148,6 +149,7 @@ export function bindStage(
     if (node.op === "concat") operands = operands.filter((operand) => !isEmpty(operand));
     const results = node.outputs.map((value, i) => define(value, outputs[i].shape));
     const { op, name, sources } = node;
+    const { precision, pinned } = precisionOf(plan, sources);
     nodes.push({
       op,
       name,
@@ -155,7 +157,8 @@ export function bindStage(
       attrs,
       inputs: operands,
       outputs: results,
-      ...precisionOf(plan, sources),
+      precision,
+      pinned,
     } as unknown as BoundNode);
   }
   const outputs = stage.outputs.map(boundOf);

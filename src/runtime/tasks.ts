@@ -13,20 +13,22 @@ export interface Task extends Segment {
 /** After a cut that data decides, work this small costs less on the reference than a schedule for each new size. */
 const SMALL_STAGE_ELEMENTS = 20_000;
 
+function isSmall({ nodes }: BoundStage): boolean {
+  const written = nodes.flatMap((node) => node.outputs).reduce((total, { shape }) => total + elementCount(shape), 0);
+  return written < SMALL_STAGE_ELEMENTS && !nodes.some(({ op }) => ["conv", "convTranspose", "matmul"].includes(op));
+}
+
 export function splitIntoTasks(stage: BoundStage, backend: Backend, followsData: boolean): Task[] {
-  const sizesOf = (node: BoundNode): number[] =>
-    [...node.inputs, ...node.outputs].map(({ shape }) => elementCount(shape));
-  const written = stage.nodes
-    .flatMap((node) => node.outputs)
-    .reduce((total, { shape }) => total + elementCount(shape), 0);
-  const isHeavy = (node: BoundNode): boolean => ["conv", "convTranspose", "matmul"].includes(node.op);
-  const staysOnHost = followsData && written < SMALL_STAGE_ELEMENTS && !stage.nodes.some(isHeavy);
+  const staysOnHost = followsData && isSmall(stage);
+  const isEmpty = ({ shape }: BoundValue): boolean => shape.includes(0);
+  const runsNatively = (node: BoundNode): boolean =>
+    !staysOnHost && !node.inputs.some(isEmpty) && !node.outputs.some(isEmpty) && backend.supports(node);
 
   // Even phases run on the reference and odd ones natively; each node takes the earliest of its kind.
   const phaseOf = new Map<BoundValue, number>();
   const phases: BoundNode[][] = [];
   for (const node of stage.nodes) {
-    const parity = !staysOnHost && !sizesOf(node).includes(0) && backend.supports(node) ? 1 : 0;
+    const parity = runsNatively(node) ? 1 : 0;
     const ready = node.inputs.reduce((latest, input) => Math.max(latest, phaseOf.get(input) ?? 0), 0);
     const phase = ready % 2 === parity ? ready : ready + 1;
     for (const output of node.outputs) phaseOf.set(output, phase);

@@ -34,6 +34,8 @@ export type Place = number | Memory;
 export type Bits = 32 | 64;
 export type VectorBytes = 16 | 32 | 64;
 
+const LONGEST_INSTRUCTION = 15;
+
 const isByte = (value: number): boolean => value >= -128 && value <= 127;
 const indexBit = (place: Place): number => (typeof place === "number" ? 0 : ((place.index ?? 0) >> 3) & 1);
 
@@ -43,7 +45,8 @@ function baseBit(place: Place): number {
 }
 
 export class Assembler {
-  private code = new Uint8Array(2048);
+  private code = new Uint8Array(8192);
+  private fields = new DataView(this.code.buffer);
   private length = 0;
   /** 32-bit fields that hold the distance from `from` to a label. */
   private readonly references: { at: number; from: number; label: Label }[] = [];
@@ -53,10 +56,9 @@ export class Assembler {
   }
 
   finish(): Uint8Array {
-    const fields = new DataView(this.code.buffer);
     for (const { at, from, label } of this.references) {
       invariant(label.position >= 0, "every label that is used is placed");
-      fields.setInt32(at, label.position - from, true);
+      this.fields.setInt32(at, label.position - from, true);
     }
     return this.code.subarray(0, this.length);
   }
@@ -76,7 +78,9 @@ export class Assembler {
 
   int32(value: number): void {
     invariant(value === (value | 0), "an immediate or displacement fits in 32 bits");
-    for (let shift = 0; shift < 32; shift += 8) this.byte(value >> shift);
+    this.makeRoom();
+    this.fields.setInt32(this.length, value, true);
+    this.length += 4;
   }
 
   plain(name: keyof typeof PLAIN_OPS): void {
@@ -171,30 +175,37 @@ export class Assembler {
     const extension = (((register >> 3) & 1) << 7) | ((isHigh ? 1 : indexBit(place)) << 6) | (baseBit(place) << 5);
     const tail = ((~second & 15) << 3) | opcode.prefix;
     const isEvex = width === 64 || isHigh || register > 15 || second > 15 || mask > 0;
+    this.makeRoom();
+    const { code } = this;
     if (isEvex) {
-      this.byte(0x62);
-      this.byte((~(extension | (register & 16)) & 0xf0) | opcode.map);
-      this.byte(tail | 4);
-      this.byte(((width >> 5) << 5) | (second > 15 ? 0 : 8) | mask);
+      code[this.length++] = 0x62;
+      code[this.length++] = (~(extension | (register & 16)) & 0xf0) | opcode.map;
+      code[this.length++] = tail | 4;
+      code[this.length++] = ((width >> 5) << 5) | (second > 15 ? 0 : 8) | mask;
     } else if (opcode.map === 1 && (extension & 0x60) === 0) {
-      this.byte(0xc5);
-      this.byte((~extension & 0x80) | tail | ((width >> 5) << 2));
+      code[this.length++] = 0xc5;
+      code[this.length++] = (~extension & 0x80) | tail | ((width >> 5) << 2);
     } else {
-      this.byte(0xc4);
-      this.byte((~extension & 0xe0) | opcode.map);
-      this.byte(tail | ((width >> 5) << 2));
+      code[this.length++] = 0xc4;
+      code[this.length++] = (~extension & 0xe0) | opcode.map;
+      code[this.length++] = tail | ((width >> 5) << 2);
     }
-    this.byte(opcode.code);
+    code[this.length++] = opcode.code;
     this.operands(register, place, imm < 0 ? 0 : 1, isEvex ? (opcode.memoryBytes ?? width) : 1);
     if (imm >= 0) this.byte(imm);
   }
 
+  /** For one instruction. */
+  private makeRoom(): void {
+    if (this.length + LONGEST_INSTRUCTION <= this.code.length) return;
+    const grown = new Uint8Array(2 * this.code.length);
+    grown.set(this.code);
+    this.code = grown;
+    this.fields = new DataView(grown.buffer);
+  }
+
   private byte(value: number): void {
-    if (this.length === this.code.length) {
-      const grown = new Uint8Array(2 * this.length);
-      grown.set(this.code);
-      this.code = grown;
-    }
+    this.makeRoom();
     this.code[this.length++] = value;
   }
 
@@ -215,33 +226,34 @@ export class Assembler {
 
   private legacy(code: number, register: number, place: Place, bits: Bits, immediateBytes = 0): void {
     const rex = (bits === 64 ? 8 : 0) | ((register >> 3) << 2) | (indexBit(place) << 1) | baseBit(place);
-    if (rex) this.byte(0x40 | rex);
-    if (code > 0xff) this.byte(code >> 8);
-    this.byte(code);
+    this.makeRoom();
+    if (rex) this.code[this.length++] = 0x40 | rex;
+    if (code > 0xff) this.code[this.length++] = code >> 8;
+    this.code[this.length++] = code;
     this.operands(register, place, immediateBytes, 1);
   }
 
-  /** ModRM, SIB and the displacement, whose one-byte form counts in `unit`s. */
+  /** ModRM, SIB and the displacement, whose one-byte form counts in `unit`s. The caller has made room. */
   private operands(register: number, place: Place, immediateBytes: number, unit: number): void {
     const field = (register & 7) << 3;
     if (typeof place === "number") {
-      this.byte(0xc0 | field | (place & 7));
+      this.code[this.length++] = 0xc0 | field | (place & 7);
       return;
     }
     const { base, offset, index, scale } = place;
     if (typeof base !== "number") {
-      this.byte(field | 5);
+      this.code[this.length++] = field | 5;
       this.reference(base, immediateBytes - offset);
       return;
     }
     const mode = offset === 0 && (base & 7) !== RBP ? 0 : offset % unit === 0 && isByte(offset / unit) ? 0x40 : 0x80;
     if (index === undefined && (base & 7) !== RSP) {
-      this.byte(mode | field | (base & 7));
+      this.code[this.length++] = mode | field | (base & 7);
     } else {
-      this.byte(mode | field | 4);
-      this.byte(((31 - Math.clz32(scale)) << 6) | (((index ?? RSP) & 7) << 3) | (base & 7));
+      this.code[this.length++] = mode | field | 4;
+      this.code[this.length++] = ((31 - Math.clz32(scale)) << 6) | (((index ?? RSP) & 7) << 3) | (base & 7);
     }
-    if (mode === 0x40) this.byte(offset / unit);
+    if (mode === 0x40) this.code[this.length++] = offset / unit;
     else if (mode === 0x80) this.int32(offset);
   }
 }

@@ -40,7 +40,9 @@ const MOST_EXPRESSION_NODES = 96;
 
 /** The names of the model's nodes behind these core nodes, as profiles show them. */
 export function stepName(nodes: readonly BoundNode[]): string {
-  return [...new Set(nodes.flatMap((node) => (node.sources.length > 0 ? node.sources : [node.name])))].join(" + ");
+  const names = new Set<string>();
+  for (const { sources, name } of nodes) for (const each of sources.length > 0 ? sources : [name]) names.add(each);
+  return [...names].join(" + ");
 }
 
 /** The nodes that read each value, in order and once each. */

@@ -2,10 +2,11 @@
 import type { Backend, BackendContext, BackendOptions, BoundNode, Schedule, Segment } from "../../runtime/backend.js";
 import { Arena } from "./arena.js";
 import { ConstantStore } from "./constants.js";
+import { KernelCache } from "./kernel-cache.js";
 import { CpuSchedule, Flights } from "./schedule.js";
 import { isSupported, planSegment } from "./segment.js";
 import type { Target } from "./target.js";
-import { KernelCache, WorkBuilder } from "./work.js";
+import { WorkBuilder } from "./work.js";
 
 export interface CpuOptions {
   /** For tests: every buffer lies alone, between inaccessible pages where the target has them, and starts as NaNs. */

@@ -1,9 +1,10 @@
 /** Copies large inputs and outputs on all threads, which also share the page faults of a new output. */
 import { FLOAT_BYTES, OVERREAD_BYTES } from "../../kernels/cpu/machine.js";
+import type { KernelCache } from "./kernel-cache.js";
 import { addCopy } from "./loops.js";
 import type { Program } from "./target.js";
 import { newView } from "./view.js";
-import { type KernelCache, WorkBuilder } from "./work.js";
+import { WorkBuilder } from "./work.js";
 
 /** Below this, waking other threads costs more than it saves. */
 const LEAST_FLOATS = 2 ** 18;

@@ -4,10 +4,11 @@ import { roundUp } from "../../base/integers.js";
 import { bytesOf, stridesOf } from "../../base/tensor.js";
 import type { Weights } from "../../base/weights.js";
 import { at, FLOAT_BYTES, LINE_BYTES, type Machine, OVERREAD_BYTES, times } from "../../kernels/cpu/machine.js";
+import type { KernelCache } from "./kernel-cache.js";
 import { addCopy } from "./loops.js";
 import type { Block, Target } from "./target.js";
 import { advance, type Buffer, type Ref, type View, viewAt } from "./view.js";
-import { type KernelCache, WorkBuilder } from "./work.js";
+import { WorkBuilder } from "./work.js";
 
 /** How a tensor is rearranged for a kernel. Floats that no copy writes are never used. */
 export interface Packing {

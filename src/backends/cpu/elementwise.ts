@@ -5,10 +5,12 @@
  * in, so all that may read it are casts for which that makes no difference.
  */
 import { type DType, integerRange, isFloat } from "../../base/dtype.js";
-import { apply, type Expr } from "../../expr/expr.js";
+import { Memo } from "../../base/memo.js";
+import { apply, type Expr, exprKey } from "../../expr/expr.js";
 import type { FunctionName } from "../../expr/functions.js";
 import { pointwiseExpr } from "../../ops/pointwise.js";
 import type { BoundNode } from "../../runtime/backend.js";
+import { keyOf } from "./kernel-cache.js";
 
 const EXACT_TYPES: readonly DType[] = ["float32", "bool", "int8", "uint8", "int16", "uint16"];
 /** These mean the same on integers as on floats. */
@@ -44,10 +46,21 @@ function castExpr(x: Expr, from: DType, to: DType): Expr | undefined {
   return wrapped(isFloat(from) ? ifLess(x, 0, apply("ceil", x), apply("floor", x)) : x, to);
 }
 
+/** Most layers repeat a few functions, which every new shape asks for again. */
+const expressions = new Memo<Expr | undefined>();
+
 /** The node's result over the given arguments, if it has such a form. */
 export function expressionOf(node: BoundNode, args: readonly Expr[]): Expr | undefined {
+  const { op, attrs, inputs, outputs } = node;
+  if (op !== "pointwise" && op !== "cast" && op !== "quantize" && op !== "dequantize") return undefined;
+  let key = `${op} ${keyOf(attrs)} ${outputs[0].dtype}`;
+  for (let index = 0; index < inputs.length; index++) key += ` ${inputs[index].dtype} ${exprKey(args[index])}`;
+  return expressions.get(key, () => buildExpression(node, args.slice(0, inputs.length)));
+}
+
+function buildExpression(node: BoundNode, args: readonly Expr[]): Expr | undefined {
   const types = node.inputs.map(({ dtype }) => dtype);
-  const result = node.outputs[0]?.dtype;
+  const result = node.outputs[0].dtype;
   if (node.op === "cast") return castExpr(args[0], types[0], result);
   if (!types.every(isExactAsFloat) || !isExactAsFloat(result)) return undefined;
   const [x, scale, zeroPoint] = args;

@@ -1,7 +1,7 @@
 /** Binds a step's epilogue and its output to a kernel's `Sink`. */
 import { elementCount } from "../../base/tensor.js";
 import { FLOAT_BYTES } from "../../kernels/cpu/machine.js";
-import { type OperandKind, PLAIN_SINK, type SinkSpec } from "../../kernels/cpu/sink.js";
+import { type OperandKind, PLAIN_SINK, SINK_STREAMS, type SinkSpec } from "../../kernels/cpu/sink.js";
 import type { BoundValue } from "../../runtime/backend.js";
 import type { FusedStep } from "../common/fusion.js";
 import { addCopy } from "./loops.js";
@@ -28,10 +28,10 @@ export class SinkPlan {
   /** Arguments under which the kernel's row r is row `first + r * step`. */
   argsFrom(first: number, step: number): Arguments {
     const args: Record<string, Arguments[string]> = {};
-    for (const [index, rows] of [this.out, ...this.operands].entries()) {
-      const name = index === 0 ? "out" : `operand${index - 1}`;
-      args[name] = advance(rows, first * rows.stride);
-      args[`${name}Stride`] = step * rows.stride * FLOAT_BYTES;
+    for (let index = 0; index <= this.operands.length; index++) {
+      const rows = index === 0 ? this.out : this.operands[index - 1];
+      args[SINK_STREAMS[index].start] = advance(rows, first * rows.stride);
+      args[SINK_STREAMS[index].stride] = step * rows.stride * FLOAT_BYTES;
     }
     return args;
   }

@@ -31,7 +31,7 @@ export class Planning {
   private readonly views = new Map<BoundValue, View[]>();
   private readonly concatViews = new Map<BoundValue, View>();
   private readonly parts: Map<BoundValue, ConcatPart>;
-  private readonly readers = new Map<BoundValue, FusedStep[]>();
+  private readonly soleReaders = new Map<BoundValue, FusedStep | undefined>();
 
   constructor(
     private readonly segment: Segment,
@@ -45,7 +45,7 @@ export class Planning {
     this.target = work.target;
     this.parts = concatParts(segment.nodes);
     for (const step of steps) {
-      for (const input of step.inputs) this.readers.set(input, [...(this.readers.get(input) ?? []), step]);
+      for (const input of step.inputs) this.soleReaders.set(input, this.soleReaders.has(input) ? undefined : step);
     }
   }
 
@@ -133,8 +133,7 @@ export class Planning {
 
   /** The one step that needs the value, if it is not an output of the segment too. */
   soleReader(value: BoundValue): FusedStep | undefined {
-    const readers = this.readers.get(value);
-    return readers?.length === 1 && !this.segment.outputs.includes(value) ? readers[0] : undefined;
+    return this.segment.outputs.includes(value) ? undefined : this.soleReaders.get(value);
   }
 
   /** Whether the value exists by now, so that a later step that reads it could be absorbed. */

@@ -24,7 +24,7 @@ const ARGUMENTS = [0, 1, 2].map(argument);
 const ownExpression = (node: BoundNode): Expr | undefined => expressionOf(node, ARGUMENTS);
 
 export function isSupported(node: BoundNode): boolean {
-  const values = [...node.inputs, ...node.outputs];
+  const values = node.inputs.concat(node.outputs);
   if (values.some(({ shape }) => elementCount(shape) > MOST_ELEMENTS)) return false;
   const expr = ownExpression(node);
   if (expr) return formulaOf(expr, ["lanes", "lanes", "lanes"]) !== undefined;
@@ -61,13 +61,21 @@ export function planSegment(
   work: WorkBuilder,
   stores: { weights: ConstantStore; tables: ConstantStore },
 ): PlannedSegment {
+  const inlinable = new Set(segment.nodes.filter(ownExpression));
   const fused = fuse(segment, {
-    canInline: (node) => ownExpression(node) !== undefined,
+    canInline: (node) => inlinable.has(node),
     expressionOf,
     accepts: (step) => hasKernel(step, work.target),
   });
   const p = new Planning(segment, fused, work, stores.weights, stores.tables);
   const dense = ({ shape }: BoundValue): View => newView(shape, rowMajor(shape.length));
+  const denseOutput = (value: BoundValue): View =>
+    p.arranged(
+      value,
+      (view) =>
+        view.buffer.address === undefined && sameElements(view, viewAt(view, value.shape, stridesOf(value.shape))),
+      () => dense(value),
+    );
 
   const inputs = segment.inputs.map((value) => {
     const view = dense(value);
@@ -84,21 +92,13 @@ export function planSegment(
     const kernel = step.anchor
       ? (plannerOf(step.anchor) as Planner<CoreOp>).plan(p, step.anchor, step)
       : planMap(p, step);
-    const covered = [step, ...p.absorbed];
-    p.absorbed.clear();
-    for (const each of covered) done.add(each);
-    for (const value of covered.flatMap((each) => each.outputs).filter((each) => outputs.has(each))) {
-      const isDense = (view: View): boolean => sameElements(view, viewAt(view, value.shape, stridesOf(value.shape)));
-      outputs.set(
-        value,
-        p.arranged(
-          value,
-          (view) => isDense(view) && view.buffer.address === undefined,
-          () => dense(value),
-        ),
-      );
+    const nodes: BoundNode[] = [];
+    for (const covered of [step, ...p.absorbed]) {
+      done.add(covered);
+      nodes.push(...covered.nodes);
+      for (const value of covered.outputs) if (outputs.has(value)) outputs.set(value, denseOutput(value));
     }
-    const nodes = covered.flatMap((each) => each.nodes);
+    p.absorbed.clear();
     steps.push({ name: stepName(nodes), nodes, kernel, endPhase: work.phaseCount });
   }
 

@@ -39,16 +39,17 @@ export const rowMajor = (rank: number): number[] => times(rank, (axis) => axis);
 
 /** Row-major order with one axis moved innermost. For axis 1 that is channels-last. */
 export function withInnermost(rank: number, inner: number): number[] {
-  return [...rowMajor(rank).filter((axis) => axis !== inner), inner];
+  return times(rank, (depth) => (depth === rank - 1 ? inner : depth < inner ? depth : depth + 1));
 }
 
 /** A view of a new buffer. `order` lists the axes from the outermost in; the innermost takes `innerExtent` floats. */
 export function newView(shape: Shape, order: readonly number[], innerExtent?: number): View {
   const strides = shape.map(() => 0);
   let floats = 1;
-  for (const [depth, axis] of order.toReversed().entries()) {
+  for (let depth = order.length - 1; depth >= 0; depth--) {
+    const axis = order[depth];
     strides[axis] = floats;
-    floats *= depth === 0 ? (innerExtent ?? shape[axis]) : shape[axis];
+    floats *= depth === order.length - 1 ? (innerExtent ?? shape[axis]) : shape[axis];
   }
   return { buffer: { floats }, offset: 0, shape, strides };
 }
@@ -101,8 +102,15 @@ export function reshaped(view: View, shape: Shape): View | undefined {
 
 /** The one stride at which the axes other than `inner` flatten, if there is one. With a single row it is 0. */
 export function rowStrideOf({ shape, strides }: View, inner: number): number | undefined {
-  const runs = mergeAxes(shape.with(inner, 1), [strides]);
-  return runs.length > 1 ? undefined : (runs[0]?.strides[0] ?? 0);
+  let rowStride: number | undefined;
+  let rows = 1;
+  for (let axis = shape.length - 1; axis >= 0; axis--) {
+    if (axis === inner || shape[axis] === 1) continue;
+    rowStride ??= strides[axis];
+    if (strides[axis] !== rows * rowStride) return undefined;
+    rows *= shape[axis];
+  }
+  return rowStride ?? 0;
 }
 
 export function asRows(view: View, inner: number): Rows | undefined {
@@ -126,7 +134,8 @@ export interface LoopAxis {
 /** Drops the axes of size 1, and joins neighbours that every list of strides walks as one. */
 export function mergeAxes(shape: Shape, strideLists: readonly (readonly number[])[]): LoopAxis[] {
   const axes: LoopAxis[] = [];
-  for (const [axis, size] of shape.entries()) {
+  for (let axis = 0; axis < shape.length; axis++) {
+    const size = shape[axis];
     if (size === 1) continue;
     const strides = strideLists.map((list) => list[axis]);
     const outer = axes.at(-1);

@@ -1,41 +1,26 @@
-/** Builds work lists, and keeps the kernels that they call. */
+/** Builds work lists: phases of tasks, which are calls of kernels. */
 import { invariant, KilnError } from "../../base/errors.js";
-import { type Expr, exprKey } from "../../expr/expr.js";
-import { FLOAT_BYTES, type KernelGenerator } from "../../kernels/cpu/machine.js";
+import { FLOAT_BYTES, type KernelGenerator, type Parameter } from "../../kernels/cpu/machine.js";
+import type { KernelCache } from "./kernel-cache.js";
 import { type Kernel, SCRATCH_REGION, type Target, type WorkList } from "./target.js";
 import { type Buffer, type Ref, SCRATCH } from "./view.js";
 
 /** By the names that the kernel asked its machine for. Others are ignored. */
 export type Arguments = Readonly<Record<string, Ref | number | undefined>>;
 
+/** Where a call lies in its work list, in words. */
+export interface Call {
+  readonly kernel: Kernel;
+  readonly start: number;
+  readonly end: number;
+}
+
+/** A call starts with its kernel and its length. */
+const HEADER_WORDS = 2;
 /** A smaller task costs more to hand to another core than it saves. */
 const LEAST_TASK_CYCLES = 6000;
 /** Spare tasks let a fast thread relieve a slow one. */
 const MOST_TASKS_PER_THREAD = 8;
-
-const exprKeys = new WeakMap<Expr, string>();
-
-function spellExpr(name: string, value: unknown): unknown {
-  if (name !== "expr" || !value) return value;
-  if (!exprKeys.has(value as Expr)) exprKeys.set(value as Expr, exprKey(value as Expr));
-  return exprKeys.get(value as Expr);
-}
-
-export class KernelCache {
-  private readonly kernels = new Map<KernelGenerator<never>, Map<string, Kernel>>();
-
-  constructor(readonly target: Target) {}
-
-  /** The spec is compared as JSON, so its numbers must be finite, and an `Expr` in it must be named `expr`. */
-  get<Spec>(generator: KernelGenerator<Spec>, spec: Spec): Kernel {
-    const known = this.kernels.get(generator) ?? new Map<string, Kernel>();
-    this.kernels.set(generator, known);
-    const key = JSON.stringify(spec, spellExpr);
-    const kernel = known.get(key) ?? this.target.compile((m) => generator(m, spec));
-    known.set(key, kernel);
-    return kernel;
-  }
-}
 
 /** The start of part `index` when `total` is cut into `parts` as evenly as it can be. */
 export function cut(total: number, parts: number, index: number): number {
@@ -68,7 +53,7 @@ export class WorkBuilder {
     return this.phases.length - 1;
   }
 
-  kernel<Spec>(generator: KernelGenerator<Spec>, spec: Spec): Kernel {
+  kernel<Spec extends object>(generator: KernelGenerator<Spec>, spec: Spec): Kernel {
     return this.kernels.get(generator, spec);
   }
 
@@ -104,28 +89,32 @@ export class WorkBuilder {
   }
 
   /** Adds a call to the current task. An argument that is not in `args` is taken from `shared`. */
-  call({ id, parameters }: Kernel, args: Arguments, shared?: Arguments): void {
-    this.makeRoom(2 + 2 * parameters.length);
-    const { words, length: start } = this;
-    let end = start + 2;
+  call(kernel: Kernel, args: Arguments, shared?: Arguments): Call {
+    const { parameters } = kernel;
+    this.makeRoom(HEADER_WORDS + 2 * parameters.length);
+    const start = this.length;
+    let end = start + HEADER_WORDS;
     for (let index = 0; index < parameters.length; index++) {
-      const { name, kind } = parameters[index];
-      const value = args[name] ?? shared?.[name];
-      if (typeof value !== (kind === "pointer" ? "object" : "number"))
-        invariant(false, `${name} is given, as a ${kind}`);
-      if (typeof value === "object") words[end++] = this.use(value.buffer);
-      const word = typeof value === "object" ? value.offset * FLOAT_BYTES : (value as number);
-      if (word !== (word | 0)) {
-        invariant(Number.isInteger(word), `${name} is an integer`);
-        throw new KilnError("LIMIT_EXCEEDED", "a tensor takes more than 2 GiB in the layout of the CPU backend", {
-          hint: "Use a smaller batch or input size.",
-        });
-      }
-      words[end++] = word;
+      const parameter = parameters[index];
+      end = this.encode(parameter, args[parameter.name] ?? shared?.[parameter.name], end);
     }
-    words[start] = id;
-    words[start + 1] = 4 * (end - start);
+    this.words[start] = kernel.id;
+    this.words[start + 1] = 4 * (end - start);
     this.length = end;
+    return { kernel, start, end };
+  }
+
+  /** Adds a call like an earlier one of the current phase, but for some arguments. That is quicker to plan. */
+  callAgain({ kernel: { parameters }, start, end }: Call, changes: Arguments): void {
+    this.makeRoom(end - start);
+    this.words.copyWithin(this.length, start, end);
+    for (const name in changes) {
+      let at = this.length + HEADER_WORDS;
+      let index = 0;
+      while (parameters[index].name !== name) at += parameters[index++].kind === "pointer" ? 2 : 1;
+      this.encode(parameters[index], changes[name], at);
+    }
+    this.length += end - start;
   }
 
   /** Keeps the buffer alive in the given phase, and gives its region's number. */
@@ -135,8 +124,8 @@ export class WorkBuilder {
       region = { index: this.regions.size, firstStep: phase, lastStep: phase };
       this.regions.set(buffer, region);
     }
-    region.firstStep = Math.min(region.firstStep, phase);
-    region.lastStep = Math.max(region.lastStep, phase);
+    if (phase < region.firstStep) region.firstStep = phase;
+    if (phase > region.lastStep) region.lastStep = phase;
     return region.index;
   }
 
@@ -147,6 +136,23 @@ export class WorkBuilder {
       phases: Int32Array.from(this.phases),
       regionCount: this.regions.size,
     };
+  }
+
+  /** Writes an argument's words, and gives their end. */
+  private encode(parameter: Parameter, value: Ref | number | undefined, at: number): number {
+    if (typeof value !== (parameter.kind === "pointer" ? "object" : "number"))
+      invariant(false, `${parameter.name} is given, as a ${parameter.kind}`);
+    const isPointer = typeof value === "object";
+    const word = isPointer ? value.offset * FLOAT_BYTES : (value as number);
+    if (word !== (word | 0)) {
+      invariant(Number.isInteger(word), `${parameter.name} is an integer`);
+      throw new KilnError("LIMIT_EXCEEDED", "a tensor takes more than 2 GiB in the layout of the CPU backend", {
+        hint: "Use a smaller batch or input size.",
+      });
+    }
+    if (isPointer) this.words[at] = this.use(value.buffer);
+    this.words[isPointer ? at + 1 : at] = word;
+    return at + (isPointer ? 2 : 1);
   }
 
   private makeRoom(count: number): void {

@@ -3,7 +3,6 @@
  * at once, and their handles hold on every thread.
  */
 import { availableParallelism } from "node:os";
-import { Worker } from "node:worker_threads";
 import { Level, log } from "../../base/logger.js";
 import { type Library, SUCCESS } from "./library.js";
 
@@ -45,6 +44,7 @@ export function compileNext(library: Library, { modules, progress, handles }: Ba
 function startHelper(batch: Batch): void {
   const report = (error: unknown): void => log(Level.Debug, `A thread that helps the NVIDIA driver failed: ${error}`);
   try {
+    const { Worker } = process.getBuiltinModule("node:worker_threads");
     const worker = new Worker(new URL("./compile-worker.js", import.meta.url), { workerData: batch, execArgv: [] });
     worker.on("error", report).unref();
   } catch (error) {

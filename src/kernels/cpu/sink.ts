@@ -1,5 +1,6 @@
 /** The last part of most kernels: apply the fused pointwise expression to results in registers, and store them. */
 import { invariant } from "../../base/errors.js";
+import { Memo } from "../../base/memo.js";
 import { type Expr, exprKey } from "../../expr/expr.js";
 import { Formula, input, splatInput } from "./formula.js";
 import {
@@ -10,6 +11,7 @@ import {
   type Machine,
   type Scalar,
   type Source,
+  times,
   type Vector,
 } from "./machine.js";
 import { lowerExpr } from "./math.js";
@@ -29,21 +31,21 @@ export const PLAIN_SINK: SinkSpec = { operands: [] };
 /** Each takes a scalar register while results are written. */
 export const MOST_SINK_OPERANDS = 4;
 
+/** The names of the arguments for the output, and then for each operand. */
+export const SINK_STREAMS = times(MOST_SINK_OPERANDS + 1, (index) => {
+  const start = index === 0 ? "out" : `operand${index - 1}`;
+  return { start, stride: `${start}Stride` };
+});
+
 /** Planning asks about the same few expressions for every layer and every shape. */
-const formulas = new Map<string, Formula | undefined>();
-const MOST_KEPT_FORMULAS = 1024;
+const formulas = new Memo<Formula | undefined>();
 
 export function formulaOf(expr: Expr, kinds: readonly OperandKind[]): Formula | undefined {
-  const key = `${kinds} ${exprKey(expr)}`;
-  if (!formulas.has(key)) {
-    if (formulas.size >= MOST_KEPT_FORMULAS) formulas.clear();
-    const term = lowerExpr(
-      expr,
-      kinds.map((kind, index) => (kind === "splat" ? splatInput(index) : input(index))),
-    );
-    formulas.set(key, term === undefined ? undefined : new Formula(term));
-  }
-  return formulas.get(key);
+  return formulas.get(`${kinds} ${exprKey(expr)}`, () => {
+    const inputs = kinds.map((kind, index) => (kind === "splat" ? splatInput(index) : input(index)));
+    const term = lowerExpr(expr, inputs);
+    return term === undefined ? undefined : new Formula(term);
+  });
 }
 
 /**
@@ -62,8 +64,8 @@ export class Sink {
     this.formula = expr && formulaOf(expr, kinds);
     invariant(!expr || this.formula, "an epilogue has vector code");
     this.streams = kinds.map((kind, index) => {
-      const name = index === 0 ? "out" : `operand${index - 1}`;
-      return { start: m.pointer(name), stride: m.integer(`${name}Stride`), kind };
+      const { start, stride } = SINK_STREAMS[index];
+      return { start: m.pointer(start), stride: m.integer(stride), kind };
     });
   }
 

@@ -43,8 +43,9 @@ export class RegisterFile {
   }
 
   leave(): void {
-    for (let index = 0; index < this.holders.length; index++) {
-      if (this.holders[index] === this.depth) this.release(this.names[index]);
+    for (let index = this.holders.indexOf(this.depth); index >= 0; index = this.holders.indexOf(this.depth, index)) {
+      this.holders[index] = -1;
+      this.free++;
     }
     this.depth--;
   }

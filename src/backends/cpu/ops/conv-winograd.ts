@@ -4,6 +4,7 @@
  */
 import { sameItems } from "../../../base/tensor.js";
 import type { GemmSpec } from "../../../kernels/cpu/gemm.js";
+import { FLOAT_BYTES } from "../../../kernels/cpu/machine.js";
 import type { Filtering } from "../../../kernels/cpu/toom-cook.js";
 import { winogradPanelKernel } from "../../../kernels/cpu/winograd.js";
 import type { FusedStep } from "../../common/fusion.js";
@@ -11,7 +12,7 @@ import { planSink, SinkPlan } from "../epilogue.js";
 import type { Planning } from "../planning.js";
 import type { Kernel } from "../target.js";
 import { advance, type Ref } from "../view.js";
-import { cut, type WorkBuilder } from "../work.js";
+import { type Call, cut, type WorkBuilder } from "../work.js";
 import type { ConvLayer } from "./conv-layer.js";
 import { Multiplier } from "./product.js";
 import { forEachImage, type WindowAxis } from "./window.js";
@@ -77,6 +78,11 @@ class PanelMultiplier extends Multiplier {
   }
 }
 
+interface PanelCalls {
+  readonly multiply: Call;
+  readonly finish: Call;
+}
+
 /** Each task takes a block of tiles through some panels, whose weights it transforms as it goes. */
 function planByPanels(
   p: Planning,
@@ -111,18 +117,30 @@ function planByPanels(
   const sink = SinkPlan.plain(products);
   const multiplier = new PanelMultiplier(work, transforms, sink);
   const share = transforms.weightFloats(panels.width) / size;
+  const addPanel = (first: number, end: number, panel: number): PanelCalls => {
+    const firstFilter = panel * panels.width;
+    const sinkArgs = { out: products, outStride: sink.args.outStride, weights: transforms.weightsAt(panel) };
+    const rows = { count: end - first, row: 0, a: inputsFrom(first), sinkArgs };
+    const upcoming = { start: transforms.weightsAt(panel + 1), floats: share };
+    const batch = { count: size, a: inputStride, b: weightStride, out: productStride, upcoming };
+    const b = advance(weights, -firstFilter * channels);
+    const multiply = multiplier.call(rows, b, panel, panel + 1, -firstFilter, batch) as Call;
+    const endFilter = Math.min(filters, firstFilter + panels.width);
+    return { multiply, finish: transforms.transformOutput(first, end, products, firstFilter, endFilter) };
+  };
+  const addPanelLike = ({ multiply, finish }: PanelCalls, panel: number): void => {
+    work.callAgain(multiply, { weights: transforms.weightsAt(panel), prefetch: transforms.weightsAt(panel + 1) });
+    work.callAgain(finish, { column: panel * panels.width * FLOAT_BYTES });
+  };
+  // Only the last panel may be narrower than a block's first.
+  const firstCalls: PanelCalls[] = [];
   work.phase(blocks * groups, cost.cycles, (task) => {
     const [block, group] = [Math.floor(task / groups), task % groups];
     const [first, end] = [cut(tiles, blocks, block), cut(tiles, blocks, block + 1)];
     if (!isShared) transforms.transformInput(first, end, inputsFrom(first));
     for (let panel = cut(panels.count, groups, group); panel < cut(panels.count, groups, group + 1); panel++) {
-      const firstFilter = panel * panels.width;
-      const sinkArgs = { out: products, outStride: sink.args.outStride, weights: transforms.weightsAt(panel) };
-      const rows = { count: end - first, row: 0, a: inputsFrom(first), sinkArgs };
-      const upcoming = { start: transforms.weightsAt(panel + 1), floats: share };
-      const batch = { count: size, a: inputStride, b: weightStride, out: productStride, upcoming };
-      multiplier.call(rows, advance(weights, -firstFilter * channels), panel, panel + 1, -firstFilter, batch);
-      transforms.transformOutput(first, end, products, firstFilter, Math.min(filters, firstFilter + panels.width));
+      if (panel > 0 && (panel + 1) * panels.width <= filters) addPanelLike(firstCalls[block], panel);
+      else firstCalls[block] = addPanel(first, end, panel);
     }
   });
 }

@@ -6,7 +6,7 @@ import { FLOAT_BYTES, LINE_BYTES, times } from "../../../kernels/cpu/machine.js"
 import type { SinkPlan } from "../epilogue.js";
 import type { Kernel, Target } from "../target.js";
 import { advance, type Ref, type Rows, SCRATCH } from "../view.js";
-import { type Arguments, cut, type WorkBuilder } from "../work.js";
+import { type Arguments, type Call, cut, type WorkBuilder } from "../work.js";
 import type { Panels } from "./panels.js";
 
 /** Rows of A that one call works through. */
@@ -54,7 +54,7 @@ export interface Batch {
 }
 
 /** What a turn of the inner loop may prefetch. Few choices keep the kernels few. */
-const PREFETCH_LINES = [1, 2, 4, 8];
+const PREFETCH_LINES = [2, 8];
 const SINGLE: Batch = { count: 1, a: 0, b: 0, out: 0 };
 
 /** Makes the calls for products that have their shape, their sink and their kernels in common. */
@@ -81,13 +81,17 @@ export class Multiplier {
 
   /**
    * Multiplies a block by the panels from `first` up to `end`. `b` and `column` are where panel 0 would be, in memory
-   * and in the sink.
+   * and in the sink. Gives the last call.
    */
-  call(block: RowBlock, b: Ref, first: number, end: number, column = 0, batch = SINGLE): void {
+  call(block: RowBlock, b: Ref, first: number, end: number, column = 0, batch = SINGLE): Call | undefined {
     const { work, source, panelDepth } = this;
+    let last: Call | undefined;
     for (const { count, firstColumn, vectors, lastLanes } of this.panels.runs(first, end)) {
-      const tiles = Math.ceil(block.count / tallestTile(work.target, vectors));
-      const rows = Math.ceil(block.count / tiles);
+      const tallest = tallestTile(work.target, vectors);
+      const tiles = Math.ceil(block.count / tallest);
+      const height = block.count / tiles;
+      // Tiles of one height are the short ones of the next kernel too, so every other kernel serves for them.
+      const rows = (tallest - height) % 2 === 1 ? height + 1 : Math.ceil(height);
       const shortTiles = tiles * rows - block.count;
       const stepBytes = vectors * work.target.lanes * FLOAT_BYTES;
       const panelFloats = (panelDepth * stepBytes) / FLOAT_BYTES;
@@ -120,8 +124,9 @@ export class Multiplier {
         bBatchBytes: batch.b * FLOAT_BYTES,
         outBatchBytes: batch.out * FLOAT_BYTES,
       };
-      work.call(this.kernel(rows, vectors, lastLanes, lines), args, block.sinkArgs ?? this.sink.args);
+      last = work.call(this.kernel(rows, vectors, lastLanes, lines), args, block.sinkArgs ?? this.sink.args);
     }
+    return last;
   }
 
   protected kernelFor(spec: GemmSpec): Kernel {

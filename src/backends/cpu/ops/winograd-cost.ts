@@ -1,6 +1,7 @@
 /** Estimates of Winograd's time: whether it pays, which tile to take, and how to share the work among threads. */
 
 import { roundUp } from "../../../base/integers.js";
+import { Memo } from "../../../base/memo.js";
 import type { Shape } from "../../../base/tensor.js";
 import { FLOAT_BYTES } from "../../../kernels/cpu/machine.js";
 import { type Filtering, TILE_SIZES, tileSize } from "../../../kernels/cpu/toom-cook.js";
@@ -30,6 +31,11 @@ export interface Split {
   readonly groups: number;
 }
 
+type LayerSizes = Pick<ConvLayer, "axes" | "channels" | "filters">;
+
+/** Networks repeat their layers, and every new shape asks about the optimum again. */
+const knownCosts = new WeakMap<Target, Memo<WinogradCost | undefined>>();
+
 /** One core's cycles for the stages of a layer, with one size of tile. */
 export class WinogradCost {
   readonly tiles: number;
@@ -41,10 +47,11 @@ export class WinogradCost {
   /** For one tile. */
   readonly inputCycles: number;
   private readonly outputCycles: number;
+  private readonly splits = new Memo<Split>();
 
   constructor(
     private readonly target: Target,
-    private readonly layer: ConvLayer,
+    private readonly layer: LayerSizes,
     readonly filtering: Filtering,
     shape: Shape,
   ) {
@@ -65,16 +72,26 @@ export class WinogradCost {
   }
 
   /** The cost of the fastest tile for an output of this shape, if the kernel's size has one. */
-  static best(target: Target, layer: ConvLayer, shape: Shape): WinogradCost | undefined {
-    const { taps } = layer.axes[0];
-    return TILE_SIZES.map((size) => ({ outputs: size + 1 - taps, taps }))
-      .filter(({ outputs }) => outputs >= 2 && outputs <= MOST_OUTPUTS)
-      .map((filtering) => new WinogradCost(target, layer, filtering, shape))
-      .sort((a, b) => a.cycles - b.cycles)[0];
+  static best(target: Target, { axes, channels, filters }: LayerSizes, shape: Shape): WinogradCost | undefined {
+    const { taps } = axes[0];
+    const known = knownCosts.get(target) ?? new Memo<WinogradCost | undefined>();
+    knownCosts.set(target, known);
+    return known.get(
+      `${taps} ${axes[0].dilation} ${axes[1].dilation} ${channels} ${filters} ${shape}`,
+      () =>
+        TILE_SIZES.map((size) => ({ outputs: size + 1 - taps, taps }))
+          .filter(({ outputs }) => outputs >= 2 && outputs <= MOST_OUTPUTS)
+          .map((filtering) => new WinogradCost(target, { axes, channels, filters }, filtering, shape))
+          .sort((a, b) => a.cycles - b.cycles)[0],
+    );
   }
 
   /** The split under which the last thread should finish first. */
   bestSplit(panels: Panels, threads: number): Split {
+    return this.splits.get(`${panels.vectors} ${threads}`, () => this.chooseSplit(panels, threads));
+  }
+
+  private chooseSplit(panels: Panels, threads: number): Split {
     const { tiles, positions, layer, target } = this;
     const fitting = target.cacheBytes / 2 / (positions * Math.max(layer.channels, layer.filters) * FLOAT_BYTES);
     const cached = Math.ceil(

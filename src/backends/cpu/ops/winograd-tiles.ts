@@ -14,6 +14,7 @@ import type { SinkPlan } from "../epilogue.js";
 import type { Planning } from "../planning.js";
 import type { Kernel } from "../target.js";
 import { advance, type Ref, type Rows, transposed } from "../view.js";
+import type { Call } from "../work.js";
 import { biasOf, type ConvLayer, pixelsOf } from "./conv-layer.js";
 import type { Panels } from "./panels.js";
 import { cellOf, type WindowAxis } from "./window.js";
@@ -156,7 +157,7 @@ export class WinogradTransforms {
   }
 
   /** The first rows and columns of `products` are the given tiles and output channels. */
-  transformOutput(first: number, end: number, products: Stack, firstChannel: number, endChannel: number): void {
+  transformOutput(first: number, end: number, products: Stack, firstChannel: number, endChannel: number): Call {
     const { lanes } = this.p.target;
     const [down, across] = this.layer.axes;
     const args = {
@@ -170,7 +171,7 @@ export class WinogradTransforms {
       rowPixels: (down.dilation * across.windows) / (this.pools ? 2 : 1),
       bias: this.bias,
     };
-    this.p.work.call(this.outputKernel(endChannel % lanes), args, this.sink.args);
+    return this.p.work.call(this.outputKernel(endChannel % lanes), args, this.sink.args);
   }
 
   private outputKernel(restLanes: number): Kernel {
