@@ -15,22 +15,36 @@ const NETWORKS = [
 async function firstResults({ rounds, threads, only }) {
   const node = await bareNode(1);
   console.log(
-    "From a file to the first result. Ours includes importing the library; memory is the peak above Node's own.\n",
+    "To the first result: ours from the plan's file, OpenVINO's from its model in memory, both with the library loaded.",
+    "Our memory is the peak above Node's own.\n",
   );
-  const row = table("Model, input", "Ours, ms", "OpenVINO compile + run", "Ratio", "Ours, MB", "OpenVINO, MB");
+  const row = table(
+    "Model, input",
+    "Ours, ms",
+    "OpenVINO",
+    "Ratio",
+    "Our import, ms",
+    "Ratio with it",
+    "Ours, MB",
+    "lowMemory",
+    "OpenVINO",
+  );
   for (const [name, shape] of NETWORKS.filter(([name]) => name.includes(only))) {
     const testCase = corpusCase(name, [shape]);
     const files = await prepare(testCase, ["openvino"]);
     const once = openVinoCommand(files.openvino, testCase, threads, ["--iterations", "1", "--warmup", "0"]);
-    const ours = () => runRound("kiln", files.kiln, testCase, { threads, seconds: 0 });
+    const ours = (lowMemory) => runRound("kiln", files.kiln, testCase, { threads, seconds: 0, lowMemory });
     const [our, their] = [[], []];
     for (let round = 0; round < rounds; round++) {
-      our.push((await ours()).firstMs);
+      our.push(await ours());
       const { compileMs, medianMs } = JSON.parse((await runProgram(once)).stdout);
       their.push(compileMs + medianMs);
     }
-    const memory = [(await ours()).peakMb - node.peakMb, (await runProgram(once, { watchMemory: true })).peakMb];
-    row(testCase.label, median(our), median(their), median(their) / median(our), ...memory);
+    const memory = [await ours(), await ours(true)].map(({ peakMb }) => peakMb - node.peakMb);
+    memory.push((await runProgram(once, { watchMemory: true })).peakMb);
+    const [peer, own] = [median(their), median(our.map(({ firstMs, importMs }) => firstMs - importMs))];
+    const [importing, whole] = ["importMs", "firstMs"].map((field) => median(our.map((round) => round[field])));
+    row(testCase.label, own, peer, peer / own, importing, peer / whole, ...memory);
   }
 }
 

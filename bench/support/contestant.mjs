@@ -6,10 +6,12 @@ import { requirePeer } from "./sources.mjs";
 
 const job = JSON.parse(process.argv[2]);
 const inputs = inputTensors(job.inputs);
+let importMs;
 
 async function kiln() {
   const { createEngine, loadPlan } = await import("../../dist/bundle/index.js");
-  const engine = await createEngine(await loadPlan(job.file), {
+  importMs = performance.now() - start;
+  const engine = await createEngine(await loadPlan(job.file, { lowMemory: job.lowMemory }), {
     device: job.device,
     threads: job.threads,
   });
@@ -39,4 +41,4 @@ const peakMb = process.resourceUsage().maxRSS / 1000;
 const medianMs = job.seconds > 0 ? await timeCalls(run, job.seconds) : undefined;
 const layers = job.seconds > 0 && profile ? [profile(), profile(), profile()].at(-1) : undefined;
 // onnxruntime-web's workers would keep the process alive.
-process.stdout.write(JSON.stringify({ firstMs, peakMb, medianMs, layers }), () => process.exit());
+process.stdout.write(JSON.stringify({ importMs, firstMs, peakMb, medianMs, layers }), () => process.exit());
