@@ -57,6 +57,7 @@ export class Checks {
 
   /** `what` names the left side. */
   atLeast(left: Dim, right: Dim, what: string): Dim {
+    if (typeof left === "number" && typeof right === "number" && left >= right) return left;
     this.require("atLeast", left, right, what);
     return left;
   }

@@ -32,6 +32,10 @@ const attributes = {
 
 type Attributes = field.BoundForm<typeof attributes>;
 
+const ROW_LENGTH = 7;
+/** Takes a threshold just below a positive score, so that the score itself passes. */
+const JUST_BELOW = 0.999;
+
 interface Detection {
   readonly label: number;
   readonly prior: number;
@@ -49,7 +53,7 @@ class Detector {
   private readonly classes: number;
   private readonly sets: number;
   private readonly sharesPriors: boolean;
-  private readonly ranking: Ranking;
+  private readonly ranking = new Ranking();
   private readonly kept: KeptBoxes;
 
   constructor(
@@ -60,7 +64,6 @@ class Detector {
     [, this.count, this.classes] = inputs[1].shape;
     this.sets = inputs[0].shape[2];
     this.sharesPriors = inputs[2].shape[0] === 1;
-    this.ranking = new Ranking(this.count);
     this.kept = new KeptBoxes(Math.min(this.count, attrs.candidates ?? this.count, attrs.keep ?? this.count));
   }
 
@@ -98,10 +101,9 @@ class Detector {
     let floor = Number.NEGATIVE_INFINITY;
     for (let label = 0; label < classes; label++) {
       if (label === background) continue;
-      // A score that equals the floor still counts.
       const least = Math.max(
         attrs.scoreThreshold,
-        floor > 0 ? Math.min(floor, Number.MAX_VALUE) * 0.999 : Number.NEGATIVE_INFINITY,
+        floor > 0 ? Math.min(floor, Number.MAX_VALUE) * JUST_BELOW : Number.NEGATIVE_INFINITY,
       );
       if (own) ranking.fill(own, label, count, classes, Number.NEGATIVE_INFINITY);
       else ranking.fill(this.scores, image * count * classes + label, count, classes, least, candidates);
@@ -162,7 +164,7 @@ export const detectionOutput = defineOp({
     check.shape(variances, priors.shape, "the variances");
     if (padded) check.atLeast(rows, 0, "the number of rows");
     return [
-      { dtype: offsets.dtype, shape: [1, 1, rows, 7] },
+      { dtype: offsets.dtype, shape: [1, 1, rows, ROW_LENGTH] },
       { dtype: "int32", shape: [images] },
     ];
   },
@@ -179,10 +181,17 @@ export const detectionOutput = defineOp({
       return found.length;
     });
     if (attrs.padded) {
-      checkLimit("foldedBytes", 56 * attrs.rows, "the size in bytes of the table of detections");
-      padTable(table, 0, 7 * attrs.rows);
+      checkLimit(
+        "foldedBytes",
+        ROW_LENGTH * Float64Array.BYTES_PER_ELEMENT * attrs.rows,
+        "the size in bytes of the table of detections",
+      );
+      padTable(table, 0, ROW_LENGTH * attrs.rows);
     } else if (table.length === 0) for (const image of counts.keys()) table.push(image, -1, -1, -1, -1, -1, -1);
-    return [tensorFrom(dtype, [1, 1, table.length / 7, 7], table), tensorFrom("int32", [counts.length], counts)];
+    return [
+      tensorFrom(dtype, [1, 1, table.length / ROW_LENGTH, ROW_LENGTH], table),
+      tensorFrom("int32", [counts.length], counts),
+    ];
   },
-  defines: (attrs) => definesRows(attrs),
+  defines: definesRows,
 });

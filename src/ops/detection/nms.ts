@@ -53,7 +53,7 @@ export const nonMaxSuppression = defineOp({
     const [corners, values] = [numbersOf(boxes), numbersOf(scores)];
     const [images, classes, length] = scores.shape;
     const [ranking, kept, box] = [
-      new Ranking(length),
+      new Ranking(),
       new KeptBoxes(Math.min(length, Math.max(0, Math.ceil(most) || 0))),
       new Float32Array(4),
     ];

@@ -130,7 +130,7 @@ export const proposal = defineOp({
       const frame = frameOf(info, infoRows === 1 ? 0 : image * infoLength, infoLength, attrs);
       const [ownScores, ownOffsets] = [scores, offsets].map((all) => all.subarray((image * all.length) / images));
       const { boxes, ranks } = decode(ownScores, ownOffsets, sizes, frame, attrs);
-      const ranking = new Ranking(ranks.length);
+      const ranking = new Ranking();
       const kept = new KeptBoxes(Math.min(ranks.length, attrs.keep), attrs.tensorflow ? 0 : 1);
       ranking.fill(ranks, 0, ranks.length, 1, Number.NEGATIVE_INFINITY);
       for (let taken = 0; taken < attrs.candidates && kept.size < attrs.keep && ranking.size > 0; taken++) {

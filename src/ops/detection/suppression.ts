@@ -1,24 +1,21 @@
 /** The parts of greedy box suppression. A box is four numbers: two lower corners, then two upper ones. */
 
-const SAMPLE = new Float64Array(128);
+const SAMPLE = new Float64Array(256);
+const FIRST_CAPACITY = 1024;
 
 /** Candidates by falling score, then by rising id. It is a heap, since most candidates are never asked for. */
 export class Ranking {
   size = 0;
   /** The score of the candidate that was taken last. */
   score = 0;
-  private readonly ids: Int32Array;
-  private readonly scores: Float64Array;
-
-  constructor(capacity: number) {
-    this.ids = new Int32Array(capacity);
-    this.scores = new Float64Array(capacity);
-  }
+  private ids = new Int32Array(FIRST_CAPACITY);
+  private scores = new Float64Array(FIRST_CAPACITY);
 
   /** Starts again with those of `count` scores, `stride` apart, that pass the threshold. Only the `most` best are sure to stay. */
   fill(scores: ArrayLike<number>, start: number, count: number, stride: number, threshold: number, most = count): void {
-    this.collect(scores, start, count, stride, threshold);
-    if (this.size > 2 * most) this.dropBelow(this.cutoff(most));
+    const cutoff = count > 2 * most ? guessCutoff(scores, start, count, stride, threshold, most) : threshold;
+    this.collect(scores, start, count, stride, cutoff);
+    if (this.size < most && cutoff > threshold) this.collect(scores, start, count, stride, threshold);
     for (let at = (this.size >> 1) - 1; at >= 0; at--) this.sink(at, this.ids[at], this.scores[at]);
   }
 
@@ -44,7 +41,6 @@ export class Ranking {
   }
 
   private collect(source: ArrayLike<number>, start: number, count: number, stride: number, threshold: number): void {
-    const { ids, scores } = this;
     let size = 0;
     for (let id = 0, at = start; id < count; id++, at += stride) {
       // Most scores fail, and four to a turn halves the loop's own cost.
@@ -60,31 +56,19 @@ export class Ranking {
       }
       const score = source[at];
       if (!(score > threshold)) continue;
-      ids[size] = id;
-      scores[size++] = score;
+      if (size === this.ids.length) this.grow();
+      this.ids[size] = id;
+      this.scores[size++] = score;
     }
     this.size = size;
   }
 
-  /** A score that at least `most` candidates reach. It is guessed from a sample, and then checked. */
-  private cutoff(most: number): number {
-    const { scores, size } = this;
-    for (let i = 0; i < SAMPLE.length; i++) SAMPLE[i] = scores[Math.floor((i * size) / SAMPLE.length)];
-    const guess = SAMPLE.sort()[SAMPLE.length - 4 - Math.ceil((1.5 * most * SAMPLE.length) / size)];
-    let reaching = 0;
-    for (let at = 0; at < size; at++) if (scores[at] >= guess) reaching++;
-    return reaching >= most ? guess : Number.NEGATIVE_INFINITY;
-  }
-
-  private dropBelow(least: number): void {
-    const { ids, scores, size } = this;
-    let kept = 0;
-    for (let at = 0; at < size; at++) {
-      if (scores[at] < least) continue;
-      ids[kept] = ids[at];
-      scores[kept++] = scores[at];
-    }
-    this.size = kept;
+  private grow(): void {
+    const { ids, scores } = this;
+    this.ids = new Int32Array(2 * ids.length);
+    this.scores = new Float64Array(2 * ids.length);
+    this.ids.set(ids);
+    this.scores.set(scores);
   }
 
   private sink(from: number, id: number, score: number): void {
@@ -100,6 +84,24 @@ export class Ranking {
     ids[at] = id;
     scores[at] = score;
   }
+}
+
+/** A score that somewhat more than `most` of the scores are likely to pass, judging by a sample. */
+function guessCutoff(
+  scores: ArrayLike<number>,
+  start: number,
+  count: number,
+  stride: number,
+  threshold: number,
+  most: number,
+): number {
+  const wanted = 4 + Math.ceil((1.25 * most * SAMPLE.length) / count);
+  let passing = 0;
+  for (let i = 0; i < SAMPLE.length; i++) {
+    const score = scores[start + Math.floor((i * count) / SAMPLE.length) * stride];
+    if (score > threshold) SAMPLE[passing++] = score;
+  }
+  return passing > wanted ? SAMPLE.subarray(0, passing).sort()[passing - 1 - wanted] : threshold;
 }
 
 function beats(score: number, id: number, otherScore: number, otherId: number): boolean {
