@@ -15,7 +15,7 @@ export interface Limits {
   foldedBytes: number;
   /** Loop trips in one run, over all loops. */
   loopTrips: number;
-  /** Bytes of a run's tensors that are alive at once, beyond 1,024 times its inputs and 64 times its weights. */
+  /** Bytes of a run's tensors that are alive at once, beyond what its inputs and weights account for. */
   runBytes: number;
   /** Operations in one run, beyond the square of the bytes in its inputs and weights. */
   runOperations: number;
@@ -29,7 +29,7 @@ export const limits: Limits = {
   tensorBytes: 2 ** 31,
   foldedBytes: 2 ** 28,
   loopTrips: 1_000_000,
-  runBytes: 2 ** 30,
+  runBytes: 2 ** 29,
   runOperations: 2 ** 35,
 };
 

@@ -9,19 +9,24 @@ const BYTES_PER_ELEMENT = 8;
 const FLOPS_PER_BYTE = 4;
 /** How often over a model's stored weights may be rewritten for free, as unpacking and dequantising them does. */
 const FREE_PASSES = 64;
+const [FREE_ELEMENTS, MOST_GROWTH] = [2 ** 21, 8];
 
 /** The memory and time that computing a model's constants takes, beyond a multiple of what its files hold. */
 export class FoldingBudget {
   private spent = 0;
+  private storedElements = 0;
   /** By the accessor of their bytes, which views share. */
   private readonly known = new WeakSet<Weights["bytes"]>();
 
-  /** For a node whose sizes are all numbers. */
+  /** Whether to fold a node that could wait for the run. Its sizes are all numbers. */
   allows(node: CoreNode): boolean {
-    return this.totalWith(node) <= limits.foldedBytes;
+    const isAffordable = this.totalWith(node) <= limits.foldedBytes;
+    // A plan's constants count as stored when an engine folds again, so they must stay in proportion to the file's.
+    const mostElements = Math.max(FREE_ELEMENTS, MOST_GROWTH * this.storedElements);
+    return isAffordable && node.outputs.every(({ shape }) => elementCount(shape as Shape) <= mostElements);
   }
 
-  /** Refuses a node that `allows` does not. */
+  /** Refuses a node that would pass the limit. */
   charge(node: CoreNode): void {
     const total = this.totalWith(node);
     checkLimit("foldedBytes", total, "the cost in bytes of computing the model's constants");
@@ -38,6 +43,7 @@ export class FoldingBudget {
     for (const { constant } of inputs) {
       if (!constant || constant.isGenerated || this.known.has(constant.bytes)) continue;
       this.known.add(constant.bytes);
+      this.storedElements += constant.elementCount;
       this.spent -= FREE_PASSES * BYTES_PER_ELEMENT * constant.elementCount;
     }
     const [read, written] = [inputs, outputs].map((values) =>

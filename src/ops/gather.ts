@@ -49,7 +49,7 @@ function writeBlocks(
     max: (a: number, b: number) => (a >= b || Number.isNaN(a) ? a : b),
     min: (a: number, b: number) => (a <= b || Number.isNaN(a) ? a : b),
   }[how];
-  const results: Elements = isBigInt(data.dtype) ? data.data.slice() : Float64Array.from(numbersOf(data));
+  const results: Elements = isBigInt(data.dtype) ? data.data.slice() : new Float64Array(numbersOf(data));
   const values = elementsOf(updates);
   starts.forEach((start, block) => {
     for (let i = 0; i < length; i++)
@@ -101,7 +101,7 @@ function checkElementIndices(data: TensorType, indices: TensorType, along: numbe
 
 function elementBlocks(data: Tensor, indices: Tensor, axis: number): Blocks {
   const strides = stridesOf(data.shape);
-  const starts = Float64Array.from(numbersOf(indices));
+  const starts = new Float64Array(numbersOf(indices));
   forEachOffset(indices.shape, strides.with(axis, 0), (at, offset) => {
     starts[at] = offset + checkedIndex(starts[at], data.shape[axis]) * strides[axis];
   });

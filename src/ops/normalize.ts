@@ -32,7 +32,7 @@ export const softmax = defineOp({
     return x;
   },
   run([x], { axis, log }) {
-    const values = Float64Array.from(numbersOf(x));
+    const values = new Float64Array(numbersOf(x));
     updateByTotals(
       values,
       x.shape,
@@ -62,7 +62,7 @@ export const normalize = defineOp({
     return x;
   },
   run([x], { axes, epsilon, center }) {
-    const values = Float64Array.from(numbersOf(x));
+    const values = new Float64Array(numbersOf(x));
     const count = elementCount(axes.map((axis) => x.shape[axis]));
     if (center)
       updateByTotals(values, x.shape, axes, { start: 0, step: (a, b) => a + b }, (value, sum) => value - sum / count);

@@ -40,10 +40,10 @@ export function windowCounts(
   attrs: PoolGeometry,
   axis: number,
   withPads: boolean,
-): number[] {
+): Float64Array {
   const [begin, dilation] = [attrs.padsBegin[axis], attrs.dilations[axis]];
   const [low, high] = withPads ? [-begin, size + attrs.padsEnd[axis]] : [0, size];
-  return Array.from({ length: windows }, (_, window) => {
+  return new Float64Array(windows).map((_, window) => {
     const start = window * attrs.strides[axis] - begin;
     const first = Math.max(0, Math.ceil((low - start) / dilation));
     return Math.max(0, Math.min(attrs.kernel[axis], Math.ceil((high - start) / dilation)) - first);
@@ -91,7 +91,11 @@ export const pool = defineOp({
     const counts = shape
       .slice(2)
       .map((windows, axis) => windowCounts(x.shape[axis + 2], windows, attrs, axis, !isMax && attrs.countPads === true))
-      .reduce((outer, inner) => outer.flatMap((a) => inner.map((b) => a * b)));
+      .reduce((outer, inner) =>
+        new Float64Array(outer.length * inner.length).map(
+          (_, at) => outer[Math.floor(at / inner.length)] * inner[at % inner.length],
+        ),
+      );
     const lowest = isFloat(dtype) ? FLOAT32_LOWEST : Number(integerRange(dtype)[0]);
     const finish = (result: number, count: number): number => (!isMax ? result / count : count > 0 ? result : lowest);
     return tensorFrom(

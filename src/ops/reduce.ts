@@ -20,6 +20,18 @@ interface Monoid<T> {
   combine(a: T, b: T): T;
 }
 
+/** A typed array of `T`. */
+interface List<T> {
+  [index: number]: T;
+  readonly length: number;
+  fill(value: T): unknown;
+}
+
+/** Sums wrap at 64 bits. */
+function wideIntegers(dtype: DType, length: number): BigInt64Array | BigUint64Array {
+  return dtype === "uint64" ? new BigUint64Array(length) : new BigInt64Array(length);
+}
+
 type Kind = "sum" | "mean" | "prod" | "max" | "min";
 
 function onFloats(kind: Kind): Monoid<number> {
@@ -46,24 +58,32 @@ export const reduce = defineOp({
   },
   run([x], { kind, axes }, [{ dtype, shape }]) {
     const input = elementsOf(x);
-    const fold = <T>({ identity, combine }: Monoid<T>, read: (element: number | bigint) => T): T[] => {
-      const results = new Array<T>(elementCount(shape)).fill(identity);
+    const fold = <T>(
+      { identity, combine }: Monoid<T>,
+      read: (element: number | bigint) => T,
+      totals: List<T>,
+    ): void => {
+      totals.fill(identity);
       forEachReduced(x.shape, axes, (at, slot) => {
-        results[slot] = combine(results[slot], read(input[at]));
+        totals[slot] = combine(totals[slot], read(input[at]));
       });
-      return results;
     };
     const divisor = kind === "mean" ? elementCount(axes.map((axis) => x.shape[axis])) : 1;
-    if (isFloat(dtype))
+    if (isFloat(dtype)) {
+      const totals = new Float64Array(elementCount(shape));
+      fold(onFloats(kind), Number, totals);
       return tensorFrom(
         dtype,
         shape,
-        fold(onFloats(kind), Number).map((total) => total / divisor),
+        totals.map((total) => total / divisor),
       );
+    }
+    const totals = wideIntegers(dtype, elementCount(shape));
+    fold(onIntegers(kind, dtype), BigInt, totals);
     return tensorFrom(
       dtype,
       shape,
-      fold(onIntegers(kind, dtype), BigInt).map((total) => total / BigInt(divisor || 1)),
+      totals.map((total) => total / BigInt(divisor || 1)),
     );
   },
   flops: ([x]) => product(x.shape),
@@ -105,7 +125,7 @@ export const cumulative = defineOp({
   },
   run([x], { kind, axis, exclusive, reverse }) {
     const [outer, size, inner] = aroundAxis(x.shape, axis);
-    const scan = <T>({ identity, combine }: Monoid<T>, elements: T[]): T[] => {
+    const scan = <T>({ identity, combine }: Monoid<T>, elements: List<T>): List<T> => {
       for (let slot = 0; slot < outer * inner; slot++) {
         const start = Math.floor(slot / inner) * size * inner + (slot % inner);
         for (let i = 0, total = identity; i < size; i++) {
@@ -117,7 +137,8 @@ export const cumulative = defineOp({
       }
       return elements;
     };
-    if (isFloat(x.dtype)) return tensorFrom(x.dtype, x.shape, scan(onFloats(kind), [...numbersOf(x)]));
-    return tensorFrom(x.dtype, x.shape, scan(onIntegers(kind, x.dtype), [...x.data].map(BigInt)));
+    if (isFloat(x.dtype)) return tensorFrom(x.dtype, x.shape, scan(onFloats(kind), new Float64Array(numbersOf(x))));
+    const integers = wideIntegers(x.dtype, x.data.length).map((_, at) => BigInt(x.data[at]));
+    return tensorFrom(x.dtype, x.shape, scan(onIntegers(kind, x.dtype), integers));
   },
 });

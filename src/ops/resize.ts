@@ -152,7 +152,7 @@ export const resize = defineOp({
   run([x], attrs, [{ dtype, shape }]) {
     if (elementCount(shape) === 0) return tensorFrom(dtype, shape, []);
     const tables = x.shape.map((size, axis) => resizeTaps(attrs, axis, size));
-    let [values, current]: [Float64Array, Shape] = [Float64Array.from(numbersOf(x)), x.shape];
+    let [values, current]: [Float64Array, Shape] = [new Float64Array(numbersOf(x)), x.shape];
     // With the axes that shrink first, no step's result is larger than both the input and the output.
     const grows = ([axis]: readonly [number, unknown]): number => Number(shape[axis] > x.shape[axis]);
     for (const [axis, taps] of [...tables.entries()].sort((a, b) => grows(a) - grows(b))) {

@@ -1,8 +1,9 @@
 /** Ops that pick elements by their values. */
-import { elementsOf, numbersOf, stridesOf, tensorFrom } from "../base/tensor.js";
+import { allocateTensor, elementsOf, numbersOf, stridesOf, tensorFrom } from "../base/tensor.js";
 import * as field from "./attributes.js";
 import { defineOp } from "./definition.js";
 import { aroundAxis } from "./indexing.js";
+import { leastInOrder, rising } from "./ordering.js";
 
 /** The int64 positions of the `k` largest or smallest elements along an axis, best first. Ties go to the lower one. */
 export const topK = defineOp({
@@ -17,14 +18,11 @@ export const topK = defineOp({
     const input = elementsOf(x);
     const [outer, size, inner] = aroundAxis(x.shape, axis);
     const positions = new Float64Array(outer * k * inner);
-    // NaN counts as larger than any number.
-    const rising = (a: number | bigint, b: number | bigint): number =>
-      a < b ? -1 : a > b ? 1 : Number(Number.isNaN(a)) - Number(Number.isNaN(b));
     for (let slot = 0; slot < outer * inner; slot++) {
       const [row, column] = [Math.floor(slot / inner), slot % inner];
       const at = (i: number): number | bigint => input[(row * size + i) * inner + column];
-      const order = Array.from({ length: size }, (_, i) => i).sort((a, b) => (largest ? -1 : 1) * rising(at(a), at(b)));
-      for (let i = 0; i < k; i++) positions[(row * k + i) * inner + column] = order[i];
+      const best = leastInOrder(size, k, (a, b) => (largest ? -1 : 1) * rising(at(a), at(b)) || a - b);
+      for (let i = 0; i < k; i++) positions[(row * k + i) * inner + column] = best[i];
     }
     return tensorFrom("int64", shape, positions);
   },
@@ -36,14 +34,18 @@ export const nonZero = defineOp({
   inputs: [1, 1],
   infer: ([x], { count }) => ({ dtype: "int64", shape: [x.shape.length, count] }),
   run([x]) {
-    const found: number[] = [];
-    numbersOf(x).forEach((value, at) => {
-      if (value !== 0) found.push(at);
-    });
-    const coordinates = stridesOf(x.shape).flatMap((stride, axis) =>
-      found.map((at) => Math.floor(at / stride) % x.shape[axis]),
-    );
-    return tensorFrom("int64", [x.shape.length, found.length], coordinates);
+    const values = numbersOf(x);
+    let count = 0;
+    for (let at = 0; at < values.length; at++) if (values[at] !== 0) count++;
+    const result = allocateTensor("int64", [x.shape.length, count]);
+    // No coordinate needs the upper half of its int64.
+    const lowWords = new Uint32Array(result.data.buffer);
+    for (const [axis, stride] of stridesOf(x.shape).entries()) {
+      for (let at = 0, next = axis * count; at < values.length; at++) {
+        if (values[at] !== 0) lowWords[2 * next++] = Math.floor(at / stride) % x.shape[axis];
+      }
+    }
+    return result;
   },
   defines: ({ count }) => [count],
 });

@@ -21,7 +21,7 @@ import { isOp } from "../ops/infer.js";
 import { concatenate } from "../ops/movement.js";
 import type { BoundValue, RunTensor, Schedule } from "./backend.js";
 import { bindNode, constantTensor, runReference, unify } from "./bind.js";
-import type { RunBudget } from "./run-budget.js";
+import { footprint, type RunBudget } from "./run-budget.js";
 import { toHost } from "./run-tensors.js";
 import type { ScheduleCache } from "./schedule-cache.js";
 import type { Stage } from "./stages.js";
@@ -78,7 +78,7 @@ export class Execution {
   /** Results stay until the run ends, or until a loop's next trip replaces them. */
   private keep(value: CoreValue, tensor: RunTensor): void {
     const earlier = this.tensors.get(value);
-    this.budget.hold(byteSize(tensor) - (earlier ? byteSize(earlier) : 0));
+    this.budget.hold(footprint(tensor) - (earlier ? footprint(earlier) : 0));
     this.tensors.set(value, tensor);
   }
 
@@ -127,7 +127,8 @@ export class Execution {
       return yield* this.runGraph(node.bodies[isTrue(inputs[0]) ? "whenTrue" : "whenFalse"], [], new Map(bindings));
     const onHost = inputs.map(toHost);
     const bound = { op: node.op, name: node.name, sources: node.sources, attrs };
-    this.budget.spendOn({ ...bound, inputs, outputs });
+    // A plugin's sizes follow no rule of ours.
+    if (node.op !== "plugin") this.budget.spendOn({ ...bound, inputs, outputs });
     return this.hooks.onHost(bound, onHost, () =>
       node.op === "plugin" ? this.hooks.runPlugin(node, onHost) : runReference(bound, onHost, outputs),
     );
@@ -175,11 +176,11 @@ export class Execution {
       carried = results.slice(0, carried.length);
       for (const [i, stack] of stacks.entries()) {
         stack.push(toHost(results[carried.length + i]));
-        this.budget.hold(byteSize(stack[trip]));
+        this.budget.hold(footprint(stack[trip]));
       }
       yield;
     }
-    for (const part of stacks.flat()) this.budget.hold(-byteSize(part));
+    for (const part of stacks.flat()) this.budget.hold(-footprint(part));
     return [...carried, ...stacks.map((stack, i) => stacked(stack, declared[carried.length + i], node))];
   }
 }

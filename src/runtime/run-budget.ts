@@ -1,15 +1,28 @@
 /** Bounds a run's memory and work by the data behind it, so that a small file on small inputs cannot ask for much. */
+import { bytesPerElement } from "../base/dtype.js";
 import { located } from "../base/errors.js";
 import { checkLimit, limits } from "../base/limits.js";
-import { byteSize, elementCount } from "../base/tensor.js";
+import { elementCount } from "../base/tensor.js";
 import type { Attributes, CoreGraph } from "../graph/graph.js";
 import { allGraphs, valuesOf } from "../graph/traverse.js";
 import type { BoundType } from "../ops/definition.js";
 import { definitionOf } from "../ops/registry.js";
 import type { BoundNode, BoundValue } from "./backend.js";
 
-/** Real networks' tensors stay below these multiples of their inputs and of their weights. */
-const [FREE_BYTES_PER_INPUT_BYTE, FREE_BYTES_PER_WEIGHT_BYTE] = [1024, 64];
+/** Real networks' tensors stay below this multiple of their weights, plus a multiple of their inputs. */
+const FREE_BYTES_PER_WEIGHT_BYTE = 64;
+
+/** It takes weights to make many channels of an input. */
+function freeBytesPerInputByte(weightBytes: number): number {
+  return Math.min(2 ** 14, 64 + weightBytes / 32);
+}
+
+/** Backends hold narrow types as floats. A size that only data can tell counts as `unknownSize`. */
+export function footprint({ dtype, shape }: BoundType, unknownSize = 0): number {
+  let bytes = Math.max(bytesPerElement(dtype), Float32Array.BYTES_PER_ELEMENT);
+  for (const size of shape) bytes *= Number.isNaN(size) ? unknownSize : size;
+  return bytes;
+}
 
 /** A node on plain numbers. */
 export interface SizedNode {
@@ -52,11 +65,11 @@ export function costOf(nodes: readonly BoundNode[], kept: readonly BoundValue[])
     if (operations > mostOperations) [mostOperations, cost.heaviest] = [operations, node.name];
     for (const output of node.outputs) {
       alive.add(output);
-      bytes += byteSize(output);
+      bytes += footprint(output);
     }
     if (bytes > cost.peakBytes) [cost.peakBytes, cost.fullest] = [bytes, node.name];
     for (const input of node.inputs)
-      if (lastReaders.get(input) === node && alive.delete(input)) bytes -= byteSize(input);
+      if (lastReaders.get(input) === node && alive.delete(input)) bytes -= footprint(input);
   }
   return cost;
 }
@@ -72,7 +85,7 @@ export class RunBudget {
   private operations: number;
 
   constructor(inputBytes: number, weightBytes: number) {
-    this.heldBytes = -(FREE_BYTES_PER_INPUT_BYTE * inputBytes + FREE_BYTES_PER_WEIGHT_BYTE * weightBytes);
+    this.heldBytes = -(freeBytesPerInputByte(weightBytes) * inputBytes + FREE_BYTES_PER_WEIGHT_BYTE * weightBytes);
     this.operations = -((inputBytes + weightBytes) ** 2);
   }
 
@@ -90,9 +103,10 @@ export class RunBudget {
     );
   }
 
-  /** For one node that runs by itself. */
+  /** For one node that runs by itself. No op finds more things than its largest input has elements. */
   spendOn(node: SizedNode): void {
-    const peakBytes = node.outputs.reduce((total, output) => total + (byteSize(output) || 0), 0);
+    const most = Math.max(0, ...node.inputs.map(({ shape }) => elementCount(shape)));
+    const peakBytes = node.outputs.reduce((total, output) => total + footprint(output, most), 0);
     this.spend({ operations: operationsOf(node), peakBytes, heaviest: node.name, fullest: node.name });
   }
 

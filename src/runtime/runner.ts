@@ -1,6 +1,6 @@
 /** Drives executions on one backend context: checks what goes in, makes the native calls, and hands results over. */
 import { KilnError } from "../base/errors.js";
-import { allocateTensor, byteSize, copyTensor } from "../base/tensor.js";
+import { allocateTensor, copyTensor } from "../base/tensor.js";
 import type { CoreValue } from "../graph/graph.js";
 import type { BoundType } from "../ops/definition.js";
 import { unknownInput } from "../plan/profiles.js";
@@ -8,7 +8,7 @@ import type { RunTensor, RunTimes, Segment } from "./backend.js";
 import { Execution, type ExecutionHooks, type NativeCall, type Work } from "./execution.js";
 import { LayerProfiler, type LayerTime } from "./profiler.js";
 import { bindInputs, type Program } from "./program.js";
-import { RunBudget } from "./run-budget.js";
+import { footprint, RunBudget } from "./run-budget.js";
 import { checkTensor, copyInto, type Destination, isOnDevice, tensorAt, toHost } from "./run-tensors.js";
 import { ScheduleCache } from "./schedule-cache.js";
 
@@ -180,7 +180,7 @@ export class Runner {
       runPlugin: program.runPlugin,
       onHost,
     };
-    const inputBytes = inputs.reduce((total, input) => total + byteSize(input), 0);
+    const inputBytes = inputs.reduce((total, input) => total + footprint(input), 0);
     const budget = new RunBudget(inputBytes, program.weightBytes);
     const execution = new Execution(this.cache, program.optimumOf(profile, bindings), budget, hooks);
     const results = yield* execution.runGraph(graph, inputs, bindings);

@@ -1,5 +1,5 @@
-// Loads, checks, inspects and builds the named files, or all, and prints a line for each: its name and its refusal.
-import { buildPlanSync, inspect, KilnError, loadModelSync, setLimits } from "../../dist/index.js";
+// Loads, checks, inspects, builds and makes an engine of the named files, or all, and prints each one's refusal.
+import { buildPlanSync, createEngineSync, inspect, KilnError, loadModelSync, setLimits } from "../../dist/index.js";
 import { GREEDY_FILES } from "./greedy-files.mjs";
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GREEDY_FILES);
@@ -12,7 +12,7 @@ for (const label of names) {
     const model = loadModelSync(bytes, { name, files: bin && { "model.bin": bin } });
     model.check();
     inspect(model);
-    buildPlanSync(model);
+    createEngineSync(buildPlanSync(model), { device: "reference" }).dispose();
   } catch (error) {
     if (!(error instanceof KilnError)) throw error;
     refusal = error.message;

@@ -41,7 +41,7 @@ test("a product of two spread numbers is refused before it starts", () => {
 });
 
 test("a run's memory counts only what is alive, and its inputs earn more", (t) => {
-  t.after(() => setLimits({ runBytes: 2 ** 30 }));
+  t.after(() => setLimits({ runBytes: 2 ** 29 }));
   setLimits({ runBytes: 100_000 });
   const chain =
     (size) =>
@@ -52,12 +52,12 @@ test("a run's memory counts only what is alive, and its inputs earn more", (t) =
     };
   assert.equal(runReference({ x: tensor([1], [1]) }, chain(100))[0].data.length, 100 * 100);
   assert.throws(() => runReference({ x: tensor([1], [1]) }, chain(200)), { message: /runBytes/ });
-  const larger = { x: tensor([100], new Array(100).fill(1)) };
+  const larger = { x: tensor([1000], new Array(1000).fill(1)) };
   assert.equal(runReference(larger, chain(200))[0].data.length, 200 * 200);
 });
 
 test("a loop's trips add up in work, and its stacked results in memory", (t) => {
-  t.after(() => setLimits({ runBytes: 2 ** 30, runOperations: 2 ** 35 }));
+  t.after(() => setLimits({ runBytes: 2 ** 29, runOperations: 2 ** 35 }));
   const loop =
     (trips, stacks) =>
     (b, { x }) => {
@@ -76,4 +76,11 @@ test("a loop's trips add up in work, and its stacked results in memory", (t) => 
   assert.equal(runReference(tiny, loop(20, false))[0].data.length, 100 * 100);
   assert.throws(() => runReference(tiny, loop(40, false)), { message: /runOperations/ });
   assert.throws(() => runReference(tiny, loop(20, true)), { message: /runBytes/ });
+});
+
+test("narrow types count as floats, and a result of unknown size as the largest that it could be", () => {
+  const bytes = (b, { x }) => spread(b, b.cast(x, "uint8"), 15_000);
+  assert.throws(() => runReference(tiny, bytes), { message: /runBytes/ });
+  const found = (b, { x }) => b.op("nonZero", [spread(b, x, 6000)], { count: b.freshSymbol() });
+  assert.throws(() => runReference(tiny, found), { message: /runBytes/ });
 });

@@ -31,7 +31,7 @@ export const determinant = defineOp({
     return { dtype: x.dtype, shape: x.shape.slice(0, -2) };
   },
   run([x], _attrs, [{ dtype, shape }]) {
-    const [values, size] = [Float64Array.from(numbersOf(x)), x.shape[x.shape.length - 1]];
+    const [values, size] = [new Float64Array(numbersOf(x)), x.shape[x.shape.length - 1]];
     const row = (index: number): Float64Array => values.subarray(index * size, (index + 1) * size);
     const results = new Float64Array(elementCount(shape)).map((_, matrix) =>
       eliminate(Array.from({ length: size }, (_, i) => row(matrix * size + i))),

@@ -42,7 +42,7 @@ export const roundFloat = defineOp({
   inputs: [1, 1],
   infer: ([{ shape }]) => ({ dtype: "float32", shape }),
   run([x], attrs) {
-    const rounded = Float64Array.from(numbersOf(x), (value) => roundTo(attrs, attrs.saturate, value));
+    const rounded = new Float64Array(numbersOf(x)).map((value) => roundTo(attrs, attrs.saturate, value));
     return tensorFrom("float32", x.shape, rounded);
   },
 });

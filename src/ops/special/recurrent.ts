@@ -151,7 +151,7 @@ export const recurrent = defineOp({
   },
   run([projected, weights, lengths, ...rest], attrs, outputs) {
     const [[steps, batch, width], size] = [projected.shape, weights.shape[1]];
-    const states = rest.slice(0, outputs.length - 1).map((state) => Float64Array.from(numbersOf(state)));
+    const states = rest.slice(0, outputs.length - 1).map((state) => new Float64Array(numbersOf(state)));
     const vector = rest.at(states.length);
     const step = stepOf(attrs, size, numbersOf(weights), vector && numbersOf(vector));
     const [input, gates, sequence] = [

@@ -1,6 +1,7 @@
 import { elementsOf, tensorFrom } from "../../base/tensor.js";
 import * as field from "../attributes.js";
 import { defineOp } from "../definition.js";
+import { leastInOrder, rising } from "../ordering.js";
 
 /**
  * Finds the distinct rows of a matrix. Gives, as int64, where each first occurs, which of them each row is, and how
@@ -17,22 +18,25 @@ export const unique = defineOp({
     const [input, [rows, width]] = [elementsOf(x), x.shape];
     const compare = (a: number, b: number): number => {
       for (let i = 0; i < width; i++) {
-        const [left, right] = [input[a * width + i], input[b * width + i]];
-        const order = left < right ? -1 : left > right ? 1 : Number(Number.isNaN(left)) - Number(Number.isNaN(right));
+        const order = rising(input[a * width + i], input[b * width + i]);
         if (order !== 0) return order;
       }
       return 0;
     };
-    const groups: number[][] = [];
-    for (const row of Array.from({ length: rows }, (_, i) => i).sort(compare)) {
-      const last = groups.at(-1);
-      if (last && compare(last[0], row) === 0) last.push(row);
-      else groups.push([row]);
-    }
-    if (!sorted) groups.sort((a, b) => a[0] - b[0]);
-    const inverse = new Array<number>(rows);
-    for (const [index, group] of groups.entries()) for (const row of group) inverse[row] = index;
-    const results = [groups.map((group) => group[0]), inverse, groups.map((group) => group.length)];
+    const order = leastInOrder(rows, rows, (a, b) => compare(a, b) || a - b);
+    const firstOf = new Uint32Array(rows);
+    const starts = order.filter((row, rank) => {
+      const isNew = rank === 0 || compare(order[rank - 1], row) !== 0;
+      firstOf[row] = isNew ? row : firstOf[order[rank - 1]];
+      return isNew;
+    });
+    const firsts = sorted ? starts : starts.sort();
+    const indexOfFirst = new Uint32Array(rows);
+    for (let index = 0; index < firsts.length; index++) indexOfFirst[firsts[index]] = index;
+    const inverse = firstOf.map((first) => indexOfFirst[first]);
+    const counts = new Uint32Array(firsts.length);
+    for (const index of inverse) counts[index]++;
+    const results = [firsts, inverse, counts];
     return results.map((values) => tensorFrom("int64", [values.length], values));
   },
   defines: ({ count }) => [count],

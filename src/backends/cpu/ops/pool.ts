@@ -9,7 +9,10 @@ import { advance } from "../view.js";
 import { cellOf, forEachImage, windowAxes, windowRuns, withRank } from "./window.js";
 
 /** For each spatial axis, the cells under each window. */
-function countsOf({ inputs: [input], outputs: [output], attrs }: BoundNodeOf<"pool">, withPads: boolean): number[][] {
+function countsOf(
+  { inputs: [input], outputs: [output], attrs }: BoundNodeOf<"pool">,
+  withPads: boolean,
+): Float64Array[] {
   return attrs.kernel.map((_, axis) =>
     windowCounts(input.shape[axis + 2], output.shape[axis + 2], attrs, axis, withPads),
   );

@@ -204,7 +204,8 @@ function padWithConstant(p: Planning, { inputs: [input, filler], outputs: [outpu
 }
 
 export const pad: Planner<"pad"> = {
-  supports: ({ outputs }) => isExactAsFloat(outputs[0].dtype) && outputs[0].shape.length > 0,
+  supports: ({ outputs: [{ dtype, shape }], attrs }) =>
+    isExactAsFloat(dtype) && shape.length > 0 && (attrs.mode === "constant" || Math.max(...shape) <= MOST_TABLE_TAPS),
   plan(p, node) {
     const { inputs, outputs, attrs } = node;
     if (attrs.mode === "constant") {
