@@ -20,7 +20,7 @@ function declarationsOf(file) {
   for (const [, name, body] of source.matchAll(heading)) {
     const members = [
       ...body.matchAll(
-        /^ {4}(?!private |protected |#|constructor)(?:(?:static|readonly|get|set|abstract) )*(\w+|\[Symbol\.\w+\])[?(<: ]/gm,
+        /^ {4}(?!private |protected |#|constructor|readonly \[)(?:(?:static|readonly|get|set|abstract) )*(\w+|\[Symbol\.\w+\])[?(<: ]/gm,
       ),
     ];
     found.set(name, [...(found.get(name) ?? []), ...members.map(([, member]) => member)]);

@@ -41,7 +41,8 @@ const LIMITS = {
   tensorBytes: "Bytes in one tensor",
   foldedBytes: "Bytes of constants that are computed or filled in, beyond a multiple of the stored weights",
   loopTrips: "Loop trips in one run, over all loops",
-  runBytes: "Bytes of a run's tensors that are alive at once, beyond 64 times its weights, and beyond 64 to 16,384 times its inputs, which is reached with 0.5 MB of weights",
+  runBytes:
+    "Bytes of a run's tensors that are alive at once, beyond 64 times its weights, and beyond 64 to 16,384 times its inputs, which is reached with 0.5 MB of weights",
   runOperations: "Operations in one run, beyond the square of the bytes in its inputs and weights",
 };
 

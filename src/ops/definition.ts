@@ -97,7 +97,7 @@ export class Checks {
   }
 
   axes(type: TensorType, axes: readonly number[]): void {
-    const wrong = axes.find((axis, i) => axis >= type.shape.length || axes.indexOf(axis) !== i);
+    const wrong = axes.find((axis, i) => axis < 0 || axis >= type.shape.length || axes.indexOf(axis) !== i);
     if (wrong !== undefined) invalid(`axis ${wrong} is repeated or outside the ${formatShape(type.shape)} input`);
   }
 

@@ -35,3 +35,10 @@ test("weights too large for a string, given as a text format, are told apart wit
   for (const format of ["caffe", "ir"])
     await assertRefused(loadModel(file, { format }), "NOT_A_MODEL", /caffemodel, which holds only weights/);
 });
+
+test("a conversion that would list millions of positions is refused", async () => {
+  const net = new OnnxNet({ opset: 19 });
+  const padded = net.op("Pad", [net.input("x", [3]), [0, 2 ** 33]], { mode: "wrap" });
+  const model = await loadModel(net.output("y", padded).bytes());
+  assert.throws(() => model.serialize("model.xml"), { code: "LIMIT_EXCEEDED" });
+});

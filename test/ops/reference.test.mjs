@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as dims from "../../dist/dims/index.js";
-import { scaledSize, stridedSlice } from "../../dist/ops/composite/shapes.js";
+import { scaledSize, split, stridedSlice } from "../../dist/ops/composite/shapes.js";
 import { coreGraph, runReference } from "../support/core.mjs";
 import { assertClose, tensor } from "../support/tensors.mjs";
 
@@ -156,4 +156,11 @@ test("rectifiers are exact on 64-bit integers", () => {
       [large, -2n * large],
     ],
   );
+});
+
+test("a split along an axis that the tensor lacks is refused", () => {
+  for (const axis of [-1, 1]) {
+    const halves = (b, { x }) => split(b, x, axis, [1, 1]);
+    assert.throws(() => runReference({ x: tensor([2], [1, 2]) }, halves), { code: "INVALID_MODEL", message: /axis/ });
+  }
 });

@@ -9,6 +9,9 @@ import type { CoreValue } from "../../graph/graph.js";
 import type { CoreBuilder } from "../builder.js";
 import { invalid } from "../definition.js";
 
+/** With room for the lists that are made from it. */
+const BYTES_PER_LISTED_POSITION = 64;
+
 /** Counts a negative axis from the end, and refuses one out of range. */
 export function normalizeAxis(axis: number, rank: number): number {
   if (!(axis >= -rank && axis < rank)) invalid(`axis ${axis} is outside a tensor of rank ${rank}`);
@@ -17,6 +20,7 @@ export function normalizeAxis(axis: number, rank: number): number {
 
 /** The axes from `start` up to `end`, exclusive. */
 export function axisRange(start: number, end: number): number[] {
+  checkLimit("foldedBytes", BYTES_PER_LISTED_POSITION * (end - start), "the size in bytes of a list of positions");
   return Array.from({ length: Math.max(0, end - start) }, (_, i) => start + i);
 }
 
@@ -133,6 +137,7 @@ export function stridedSlice(b: CoreBuilder, x: CoreValue, ranges: readonly Slic
 }
 
 export function split(b: CoreBuilder, x: CoreValue, axis: number, sizes: readonly Dim[]): CoreValue[] {
+  b.check.axes(x, [axis]);
   b.check.equal(dims.sum(sizes), x.shape[axis], `the parts' total and the size of axis ${axis}`);
   let start: Dim = 0;
   return sizes.map((size) => {
