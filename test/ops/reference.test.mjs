@@ -164,3 +164,13 @@ test("a split along an axis that the tensor lacks is refused", () => {
     assert.throws(() => runReference({ x: tensor([2], [1, 2]) }, halves), { code: "INVALID_MODEL", message: /axis/ });
   }
 });
+
+test("a slice whose axis or step is not a whole number is refused", () => {
+  for (const range of [{ axis: 0.5 }, { axis: Number.NaN }, { axis: 0, step: 1.5 }, { axis: 0, step: Number.NaN }]) {
+    const sliced = (b, { x }) => stridedSlice(b, x, [range]);
+    assert.throws(() => runReference({ x: tensor([2], [1, 2]) }, sliced), {
+      code: "INVALID_MODEL",
+      message: /axis|step/,
+    });
+  }
+});

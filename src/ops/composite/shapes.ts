@@ -14,7 +14,8 @@ const BYTES_PER_LISTED_POSITION = 64;
 
 /** Counts a negative axis from the end, and refuses one out of range. */
 export function normalizeAxis(axis: number, rank: number): number {
-  if (!(axis >= -rank && axis < rank)) invalid(`axis ${axis} is outside a tensor of rank ${rank}`);
+  if (!(Number.isInteger(axis) && axis >= -rank && axis < rank))
+    invalid(`axis ${axis} is outside a tensor of rank ${rank}`);
   return axis < 0 ? axis + rank : axis;
 }
 
@@ -121,7 +122,7 @@ function clampedPosition(position: Dim, size: Dim, low: Dim, high: Dim): Dim {
 export function stridedSlice(b: CoreBuilder, x: CoreValue, ranges: readonly SliceRange[]): CoreValue {
   const [starts, sizes, steps] = [x.shape.map((): Dim => 0), [...x.shape], x.shape.map(() => 1)];
   for (const { axis: given, start, end, step = 1 } of ranges) {
-    if (step === 0) invalid("a slice's step cannot be 0");
+    if (step === 0 || !Number.isInteger(step)) invalid(`a slice's step cannot be ${step}`);
     const axis = normalizeAxis(given, x.shape.length);
     const size = x.shape[axis];
     const [low, high] = step > 0 ? [0, size] : [-1, dims.sub(size, 1)];

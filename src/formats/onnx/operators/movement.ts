@@ -70,13 +70,10 @@ function slice(
   const steps = constantList(context, "steps", undefined, unlessEmpty(inputs[3]));
   b.check.lengths(starts.length, { ends, steps });
   const axes = axesFor(b, x, given, "starts", starts);
-  // Going backwards, a start before the first element is clamped to that element.
-  const first = (axis: number, i: number): Dim =>
-    steps && steps[i] < 0 ? dims.max(starts[i], dims.neg(x.shape[axis])) : starts[i];
   return shapes.stridedSlice(
     b,
     x,
-    axes.map((axis, i) => ({ axis, start: first(axis, i), end: ends[i], step: steps?.[i] })),
+    axes.map((axis, i) => ({ axis, start: starts[i], end: ends[i], step: steps?.[i] })),
   );
 }
 
