@@ -44,6 +44,9 @@ const LIMITS = {
   runBytes:
     "Bytes of a run's tensors that are alive at once, beyond 64 times its weights, and beyond 64 to 16,384 times its inputs, which is reached with 0.5 MB of weights",
   runOperations: "Operations in one run, beyond the square of the bytes in its inputs and weights",
+  randomInputBytes:
+    "Bytes of random inputs for timing or comparing, beyond 64 times the weights. Shapes that you give are not counted",
+  randomWeightBytes: "Bytes of random weights for a prototxt without a caffemodel. VGG-19 has 575 MB",
 };
 
 const errors = `# Errors and limits

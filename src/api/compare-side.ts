@@ -8,6 +8,7 @@ import * as edit from "../graph/edit.js";
 import { type Graph, type GraphKind, type Profile, present } from "../graph/graph.js";
 import { liveNodes } from "../graph/traverse.js";
 import type { Precision } from "../plan/plan.js";
+import { storedWeightBytes } from "../runtime/run-budget.js";
 import { expectArgument } from "./arguments.js";
 import { buildFromSource } from "./build-plan.js";
 import type { Device } from "./device.js";
@@ -94,6 +95,13 @@ export class Side {
 
   get precision(): Precision {
     return this.subject instanceof Plan ? this.subject.precision : (this.comparand.precision ?? "fp32");
+  }
+
+  get weightBytes(): number {
+    const { subject } = this;
+    return subject instanceof Plan
+      ? storedWeightBytes(dataOf(subject).graph)
+      : storedWeightBytes(sourceOf(subject).graph);
   }
 
   get probes(): Probe[] {

@@ -5,6 +5,7 @@ import { KilnError } from "../base/errors.js";
 import { atLevel, getReportableLogLevel, Level } from "../base/logger.js";
 import { castTensor, type Shape, type Tensor } from "../base/tensor.js";
 import { rangeIn, unknownInput } from "../plan/profiles.js";
+import { checkRandomInputs } from "../runtime/run-budget.js";
 import { checkHostTensor, readOptions } from "./arguments.js";
 import { type Comparand, type Probe, Side } from "./compare-side.js";
 import { compareTensors, incomparable, type TensorDifference, TOLERANCES, type Tolerances } from "./compare-tensors.js";
@@ -110,6 +111,12 @@ function inputsFor(sides: readonly Side[], { inputs = {}, shapes = {}, seed = 0 
     );
   for (const name of [...Object.keys(inputs), ...Object.keys(shapes)])
     if (!others.includes(name)) throw unknownInput(name, second);
+  const dictated = second.flatMap(({ name, dtype = "float32" }, i) =>
+    Object.hasOwn(inputs, name) || Object.hasOwn(shapes, name)
+      ? []
+      : { dtype, shape: defaultShape(sides, [partners[i], i]) },
+  );
+  checkRandomInputs(dictated, sides[1].weightBytes);
   const tensors = second.map(({ name, dtype = "float32" }, i) => {
     if (Object.hasOwn(inputs, name)) return checkHostTensor(inputs[name], `input ${JSON.stringify(name)}`);
     const shape = Object.hasOwn(shapes, name) ? shapes[name] : defaultShape(sides, [partners[i], i]);

@@ -4,9 +4,11 @@ import { type DType, isFloat } from "../base/dtype.js";
 import { allocateTensor, castTensor, type Shape, type Tensor } from "../base/tensor.js";
 import { netExtra } from "../formats/caffe/extra.js";
 import { fillAbsentWeights } from "../formats/caffe/random-weights.js";
+import { checkRandomInputs, storedWeightBytes } from "../runtime/run-budget.js";
 import { checkArgument } from "./arguments.js";
 import * as kinds from "./kinds.js";
 import { type Model, sourceOf } from "./model.js";
+import { dataOf, type Plan } from "./plan.js";
 
 /** The lowest value, and the length of the range. Wider integers are mostly indices or masks, for which 0 and 1 are safe. */
 function rangeOf(dtype: DType): [number, number] {
@@ -31,6 +33,19 @@ export function randomTensor(dtype: DType, shape: Shape, seed = 0): Tensor {
     data[i] = round(low + ((state >>> 0) / 2 ** 32) * span);
   }
   return castTensor(tensor, dtype);
+}
+
+/** Random values for all of a plan's inputs but the `given`. `isChosen` says that the user gave the shapes, and no file. */
+export function randomInputs(
+  plan: Plan,
+  shapes: Readonly<Record<string, Shape>> = plan.optimalShapes(),
+  { given = [], isChosen = false }: { given?: readonly string[]; isChosen?: boolean } = {},
+): Record<string, Tensor> {
+  const wanted = plan.inputs
+    .map(({ name, dtype }, seed) => ({ name, dtype, shape: shapes[name], seed }))
+    .filter(({ name }) => !given.includes(name));
+  if (!isChosen) checkRandomInputs(wanted, storedWeightBytes(dataOf(plan).graph));
+  return Object.fromEntries(wanted.map(({ name, dtype, shape, seed }) => [name, randomTensor(dtype, shape, seed)]));
 }
 
 /** Whether the model is a prototxt that was read without a caffemodel. */

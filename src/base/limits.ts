@@ -19,6 +19,10 @@ export interface Limits {
   runBytes: number;
   /** Operations in one run, beyond the square of the bytes in its inputs and weights. */
   runOperations: number;
+  /** Bytes of random inputs whose sizes the file alone gives, beyond a multiple of the weights. */
+  randomInputBytes: number;
+  /** Bytes of random weights for a prototxt without a caffemodel. */
+  randomWeightBytes: number;
 }
 
 export const limits: Limits = {
@@ -31,6 +35,8 @@ export const limits: Limits = {
   loopTrips: 1_000_000,
   runBytes: 2 ** 29,
   runOperations: 2 ** 35,
+  randomInputBytes: 2 ** 26,
+  randomWeightBytes: 3 * 2 ** 28,
 };
 
 /** Changes limits for this thread. */

@@ -70,7 +70,8 @@ function converterTo(dtype: DType): (value: number | bigint) => number | bigint 
 /** The elements as numbers: halves are widened, and 64-bit integers rounded to doubles. Do not write to the result. */
 export function numbersOf({ dtype, data }: Tensor): NumberArray {
   if (dtype === "float16") return widenHalves(data as Uint16Array);
-  return isBigInt(dtype) ? Float64Array.from(data as BigInt64Array, Number) : (data as NumberArray);
+  // `Float64Array.from` would first list every element on the JavaScript heap.
+  return isBigInt(dtype) ? new Float64Array(data.length).map((_, i) => Number(data[i])) : (data as NumberArray);
 }
 
 /** The elements without loss: `bigint`s for 64-bit integers, numbers otherwise. Do not write to the result. */

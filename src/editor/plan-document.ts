@@ -1,6 +1,7 @@
 /** A plan, shown as the steps that an engine on this machine fuses it into. */
 
 import { dataOf } from "../api/plan.js";
+import { randomInputs } from "../api/random-data.js";
 import { nodesOfSteps } from "../api/step-nodes.js";
 import { formatShape } from "../base/tensor.js";
 import type { CoreNode, CoreValue } from "../graph/graph.js";
@@ -10,7 +11,6 @@ import { OpenDocument, type Timeable } from "./document.js";
 import { IdTable, newId } from "./ids.js";
 import { inputViews } from "./model-view.js";
 import type { AttributeView, Contents, NodeView, ProblemView, TensorView } from "./protocol.js";
-import { randomInputs } from "./timing.js";
 
 /** The plan's nodes that run as one. Views, such as most reshapes, have no step. */
 interface Group {

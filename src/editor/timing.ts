@@ -1,6 +1,7 @@
 /** Builds a plan and times it, a stage at a time. */
+import { randomInputs } from "../api/random-data.js";
 import { formatShape } from "../base/tensor.js";
-import { createEngine, type Device, type LayerTime, type Plan, randomTensor, type Tensor } from "../index.js";
+import { createEngine, type Device, type LayerTime } from "../index.js";
 import type { OpenDocument } from "./document.js";
 import type { BuildRequest, Progress, Timing } from "./protocol.js";
 
@@ -11,11 +12,6 @@ const TIMING_MS = 1000;
 const [FEWEST_RUNS, MOST_RUNS, MOST_PROFILES] = [3, 500, 7];
 
 const median = (values: readonly number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1];
-
-export function randomInputs(plan: Plan): Record<string, Tensor> {
-  const shapes = plan.optimalShapes();
-  return Object.fromEntries(plan.inputs.map(({ name, dtype }, i) => [name, randomTensor(dtype, shapes[name], i)]));
-}
 
 /** `report` comes before each piece of work, and stops the build by throwing. */
 export async function buildAndTime(

@@ -47,11 +47,12 @@ export function resizeByTaps(b: CoreBuilder, { inputs: [x], attrs }: NodeOf<"res
     const length = attrs.sizes[axis];
     if (dims.same(size, length) && (attrs.scales?.[axis] ?? 1) === 1 && attrs.coordinates !== "crop") continue;
     if (typeof size !== "number" || typeof length !== "number") return undefined;
+    const positions = axisRange(0, length);
     const taps = resizeTaps(bound, axis, size);
     if (!taps) continue;
     const along = (value: CoreValue): CoreValue => alignToAxis(b, value, axis, x.shape.length);
     const column = (table: Int32Array | Float64Array, k: number): ArrayLike<number> =>
-      table.filter((_, at) => at % taps.count === k);
+      positions.map((at) => table[at * taps.count + k]);
     const source = result;
     result = axisRange(0, taps.count)
       .map((k) => {
@@ -64,7 +65,7 @@ export function resizeByTaps(b: CoreBuilder, { inputs: [x], attrs }: NodeOf<"res
       masks.push(
         along(
           b.vector(
-            axisRange(0, length).map((at) => Number(outside.has(at))),
+            positions.map((at) => Number(outside.has(at))),
             "bool",
           ),
         ),

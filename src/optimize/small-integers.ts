@@ -21,9 +21,15 @@ function countOver({ shape }: CoreValue, axes: readonly number[]): number {
   return allNumbers(sizes) && !sizes.includes(0) ? elementCount(sizes) : UNKNOWN;
 }
 
+function largestMagnitude(values: Iterable<number>): number {
+  let most = 0;
+  for (const value of values) most = Math.max(most, Math.abs(value));
+  return most;
+}
+
 /** The largest magnitude in a value that no rewritten node made. */
 function ownBound({ constant, producer }: CoreValue): number {
-  if (constant) return [...numbersOf(constant.tensor())].reduce((most, each) => Math.max(most, Math.abs(each)), 0);
+  if (constant) return largestMagnitude(numbersOf(constant.tensor()));
   if (isOp(producer, "argReduce")) return countOver(producer.inputs[0], [producer.attrs.axis]);
   const source = isOp(producer, "cast") ? producer.inputs[0].dtype : undefined;
   return source && !isFloat(source) ? Number(integerRange(source)[1]) + 1 : UNKNOWN;

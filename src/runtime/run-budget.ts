@@ -3,7 +3,7 @@ import { bytesPerElement } from "../base/dtype.js";
 import { located } from "../base/errors.js";
 import { checkLimit, limits } from "../base/limits.js";
 import { elementCount } from "../base/tensor.js";
-import type { Attributes, CoreGraph } from "../graph/graph.js";
+import type { Attributes, Graph, GraphKind } from "../graph/graph.js";
 import { allGraphs, valuesOf } from "../graph/traverse.js";
 import type { BoundType } from "../ops/definition.js";
 import { definitionOf } from "../ops/registry.js";
@@ -74,9 +74,16 @@ export function costOf(nodes: readonly BoundNode[], kept: readonly BoundValue[])
   return cost;
 }
 
-export function storedWeightBytes(graph: CoreGraph): number {
+export function storedWeightBytes<K extends GraphKind>(graph: Graph<K>): number {
   const constants = allGraphs(graph).flatMap((each) => valuesOf(each).flatMap(({ constant }) => constant ?? []));
   return [...new Set(constants)].reduce((total, each) => total + (each.isGenerated ? 0 : each.byteLength), 0);
+}
+
+/** For random inputs of a size that the file alone dictates: unlike a user's data, they are ours to allocate. */
+export function checkRandomInputs(inputs: readonly BoundType[], weightBytes: number): void {
+  const bytes = inputs.reduce((total, input) => total + footprint(input), 0);
+  const what = "the size in bytes of the random inputs, beyond what the weights account for,";
+  checkLimit("randomInputBytes", bytes - FREE_BYTES_PER_WEIGHT_BYTE * weightBytes, what);
 }
 
 export class RunBudget {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -8,6 +9,7 @@ import { FORMATS } from "../../dist/formats/registry.js";
 import * as edit from "../../dist/graph/edit.js";
 import { loadModel } from "../../dist/index.js";
 import { assertRefused } from "../caffe/expect.mjs";
+import { vector } from "../onnx/one-node.mjs";
 import { caffemodel, input, layer } from "../support/caffe.mjs";
 import { OnnxNet } from "../support/onnx.mjs";
 import { scratchFolder } from "../support/scratch.mjs";
@@ -37,8 +39,21 @@ test("weights too large for a string, given as a text format, are told apart wit
 });
 
 test("a conversion that would list millions of positions is refused", async () => {
-  const net = new OnnxNet({ opset: 19 });
-  const padded = net.op("Pad", [net.input("x", [3]), [0, 2 ** 33]], { mode: "wrap" });
-  const model = await loadModel(net.output("y", padded).bytes());
-  assert.throws(() => model.serialize("model.xml"), { code: "LIMIT_EXCEEDED" });
+  const crop = { coordinate_transformation_mode: "tf_crop_and_resize" };
+  for (const lengthen of [
+    (net, x) => net.op("Pad", [x, [0, 2 ** 33]], { mode: "wrap" }),
+    (net, x) => net.op("Resize", [x, vector([0, 0.5]), undefined, [10 ** 8]], crop),
+  ]) {
+    const net = new OnnxNet({ opset: 19 });
+    const model = await loadModel(net.output("y", lengthen(net, net.input("x", [3]))).bytes());
+    assert.throws(() => model.serialize("model.xml"), { code: "LIMIT_EXCEEDED", message: /positions/ });
+  }
+});
+
+test("millions of 64-bit integers become numbers without filling the JavaScript heap", () => {
+  const script = `import { numbersOf } from ${JSON.stringify(new URL("../../dist/base/tensor.js", import.meta.url))};
+    const data = new BigInt64Array(4e6).fill(7n);
+    console.log(numbersOf({ dtype: "int64", shape: [data.length], data }).at(-1));`;
+  const printed = execFileSync(process.execPath, ["--max-old-space-size=32", "--input-type=module", "-e", script]);
+  assert.equal(Number(printed), 7);
 });

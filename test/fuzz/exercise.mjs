@@ -1,6 +1,7 @@
 // Takes one damaged input as far through the product as it goes. Each step must give a result or a KilnError.
 import { createBackend } from "../../dist/api/devices-node.js";
 import { dataOf } from "../../dist/api/plan.js";
+import { randomInputs } from "../../dist/api/random-data.js";
 import { readNpy } from "../../dist/base/npy.js";
 import { parseShapes } from "../../dist/cli/shapes.js";
 import * as kiln from "../../dist/index.js";
@@ -65,20 +66,16 @@ function attempt(work) {
 function run(plan, dice, device) {
   const shapes = plan.optimalShapes();
   const free = 1 + dice.below(8);
-  const inputs = plan.inputs.map(({ name, dtype, shape }) => {
-    const sizes =
-      plan.profiles.length > 0 ? shapes[name] : shape.map((size) => (typeof size === "number" ? size : free));
-    const tensor = kiln.randomTensor(dtype, sizes);
-    if (dice.chance(0.3) && dtype !== "bool") {
-      const bytes = new Uint8Array(tensor.data.buffer);
-      bytes.set(mutateElements(bytes, dice));
-    }
-    return [name, tensor];
-  });
+  const sizesOf = ({ name, shape }) => [name, shape.map((size) => (typeof size === "number" ? size : free))];
+  const inputs = randomInputs(plan, plan.profiles.length > 0 ? shapes : Object.fromEntries(plan.inputs.map(sizesOf)));
+  for (const { dtype, data } of Object.values(inputs)) {
+    const bytes = new Uint8Array(data.buffer);
+    if (dice.chance(0.3) && dtype !== "bool") bytes.set(mutateElements(bytes, dice));
+  }
   const backend = createBackend(device, { threads: 1, guarded: true });
   const runner = new Runner(new Program(dataOf(plan), backend, () => []));
   try {
-    const outputs = runner.runSync(Object.fromEntries(inputs), {});
+    const outputs = runner.runSync(inputs, {});
     for (const { shape, data } of Object.values(outputs))
       if (data.length !== shape.reduce((a, b) => a * b, 1))
         throw new Error(`a result of [${shape}] has ${data.length} elements`);

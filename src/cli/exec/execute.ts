@@ -3,17 +3,10 @@ import { openFile } from "#host";
 import { weightsNamed } from "../../api/boundary.js";
 import { planVersionOf } from "../../api/inspect-version.js";
 import { dataOf } from "../../api/plan.js";
+import { randomInputs } from "../../api/random-data.js";
 import { KilnError } from "../../base/errors.js";
 import { formatShape } from "../../base/tensor.js";
-import {
-  createEngine,
-  type EngineOptions,
-  loadPlan,
-  type Plan,
-  randomTensor,
-  type Shape,
-  type Tensor,
-} from "../../index.js";
+import { createEngine, type EngineOptions, loadPlan, type Plan, type Shape, type Tensor } from "../../index.js";
 import { applyLimits, loadPlugins } from "../options.js";
 import { matchNames } from "../shapes.js";
 import { AccuracyCheck, type DataPair, openDataPairs } from "./accuracy.js";
@@ -66,10 +59,12 @@ function shapesFor(settings: Settings, plan: Plan, pair: DataPair): Record<strin
 
 function inputsFor(settings: Settings, plan: Plan, pair: DataPair): Record<string, Tensor> {
   const [shapes, files] = [shapesFor(settings, plan, pair), matchNames(pair.inputs, plan.inputs)];
-  const entries = plan.inputs.map(({ name, dtype }, seed) => {
+  const isChosen = settings.args.has("shapes", "optShapes", "maxShapes", "batch");
+  const random = randomInputs(plan, shapes, { given: [...files.keys()], isChosen });
+  const entries = plan.inputs.map(({ name, dtype }) => {
     const loaded = files.get(name)?.read(dtype, shapes[name], `input ${JSON.stringify(name)}`);
     say(loaded ? `Using values loaded from a file for input ${name}` : `Using random values for input ${name}`);
-    return [name, loaded ?? randomTensor(dtype, shapes[name], seed)];
+    return [name, loaded ?? random[name]];
   });
   return Object.fromEntries(entries);
 }

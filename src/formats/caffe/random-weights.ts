@@ -1,5 +1,7 @@
 /** Stand-in weights, for timing a network of which there is only the prototxt. */
-import { elementCount, type Shape } from "../../base/tensor.js";
+import { located } from "../../base/errors.js";
+import { checkLimit } from "../../base/limits.js";
+import { byteSize, elementCount, type Shape } from "../../base/tensor.js";
 import { Weights } from "../../base/weights.js";
 import * as edit from "../../graph/edit.js";
 import type { SourceModel } from "../format.js";
@@ -32,14 +34,22 @@ function randomWeights(shape: Shape, [low, high]: readonly number[], seed: numbe
 
 /** Gives every absent blob seeded random values, at the model's present input shapes. Returns how many there were. */
 export function fillAbsentWeights(model: SourceModel, seed = 1): number {
-  let count = 0;
-  for (const { constant, shape } of lowerModel(model, { diagnose: true }).core.constants) {
+  const absent = [...lowerModel(model, { diagnose: true }).core.constants].flatMap(({ constant, shape }) => {
     const slot = constant && absentSlot(constant);
-    if (!slot) continue;
+    return slot ? { slot, shape: shape as Shape } : [];
+  });
+  let bytes = 0;
+  for (const { slot, shape } of absent) {
+    bytes += byteSize({ dtype: "float32", shape });
+    located({ file: model.file, node: slot.node.name }, () =>
+      checkLimit("randomWeightBytes", bytes, "the size in bytes of the random weights up to this layer"),
+    );
+  }
+  for (const [i, { slot, shape }] of absent.entries()) {
     const { node, index } = slot;
-    const weights = randomWeights(shape as Shape, valueRange(slot, shape as Shape), seed + 7919 * ++count);
+    const weights = randomWeights(shape, valueRange(slot, shape), seed + 7919 * (i + 1));
     const position = bottomCount(node, LAYER_TYPES.get(node.op)) + index;
     edit.setInput(node, position, edit.addConstant(model.graph, blobName(node, index), weights));
   }
-  return count;
+  return absent.length;
 }

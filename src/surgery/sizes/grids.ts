@@ -78,7 +78,7 @@ function picked(data: Float64Array, shape: Shape, strides: readonly number[], st
 /** The rule that gives exactly this tensor at its old size, if there is one. `layouts` has an entry for each axis. */
 export function fitGrid(tensor: Tensor, layouts: readonly Layout[]): Grid | undefined {
   const { dtype, shape } = tensor;
-  const values = Float64Array.from(numbersOf(tensor));
+  const values = new Float64Array(numbersOf(tensor));
   const whole = fitPatch(values, layouts);
   const axis = layouts.findIndex((layout) => layout.length === 1 && layout[0].parts && varies(layout[0]));
   if (whole || axis < 0) return whole && { dtype, axis: 0, patches: [whole] };

@@ -32,7 +32,7 @@ export const resize: Lowering<"resize"> = {
       for (const at of outside) indices.fill(-1, at * count, (at + 1) * count);
       const shape = [attrs.sizes[axis], count];
       const weights =
-        attrs.mode === "nearest" ? undefined : planner.table("float32", shape, Float32Array.from(taps.weights));
+        attrs.mode === "nearest" ? undefined : planner.table("float32", shape, new Float32Array(taps.weights));
       return [{ axis, indices: planner.table("int32", shape, indices), weights }];
     });
     const { extrapolation } = attrs;
