@@ -83,6 +83,7 @@ export abstract class Raiser {
   /** Raises what `build` makes of core ops, for an op that the format lacks. */
   standIn(node: CoreNode, build: (b: CoreBuilder) => CoreValue | readonly CoreValue[]): Value[] {
     const b = new StandInBuilder(new Graph(node.graph));
+    b.allowNodes(0);
     b.origin = { name: `${node.name}/${node.op}`, sources: node.sources };
     const results = [build(b)].flat();
     this.raiseNodes(b.graph.nodes);

@@ -1,5 +1,8 @@
 import assert from "node:assert/strict";
+import { test } from "node:test";
 import fc from "fast-check";
+import { createBackend } from "../../dist/api/devices-node.js";
+import { assertMatchesReference } from "../support/core.mjs";
 import { conv, random, testOnTargets, windowOf } from "./devices.mjs";
 
 const between = (min, max) => fc.integer({ min, max });
@@ -98,6 +101,22 @@ testOnTargets("depthwise transposed convolutions match the reference", (check) =
       }),
     );
   }
+});
+
+test("a transposed convolution with a vast stride or kernel is left to the reference", () => {
+  const backend = createBackend("cpu", { threads: 1 });
+  for (const [taps, stride, device] of [
+    [64, 32, "cpu"],
+    [2, 100, "reference"],
+    [200, 2, "reference"],
+  ]) {
+    const weights = random([1, 1, taps, taps]);
+    const spread = (b, { x }) =>
+      b.op("convTranspose", [x, b.constant(weights)], { ...windowOf(2, { stride }), groups: 1 });
+    const [layer] = assertMatchesReference({ x: random([1, 1, 2, 2]) }, spread, { backend });
+    assert.equal(layer.device, device);
+  }
+  backend.dispose();
 });
 
 testOnTargets("very few filters are computed as dot products, which keep neighbouring channels out", (check) => {

@@ -7,7 +7,7 @@ import { fileFromBytes } from "../../dist/base/files.js";
 import { Weights } from "../../dist/base/weights.js";
 import { FORMATS } from "../../dist/formats/registry.js";
 import * as edit from "../../dist/graph/edit.js";
-import { loadModel } from "../../dist/index.js";
+import { loadModel, setLimits } from "../../dist/index.js";
 import { assertRefused } from "../caffe/expect.mjs";
 import { vector } from "../onnx/one-node.mjs";
 import { caffemodel, input, layer } from "../support/caffe.mjs";
@@ -48,6 +48,16 @@ test("a conversion that would list millions of positions is refused", async () =
     const model = await loadModel(net.output("y", lengthen(net, net.input("x", [3]))).bytes());
     assert.throws(() => model.serialize("model.xml"), { code: "LIMIT_EXCEEDED", message: /positions/ });
   }
+});
+
+test("a conversion that would make a node for each of a million channels is refused", async (t) => {
+  t.after(() => setLimits({ expandedNodes: 100_000 }));
+  setLimits({ expandedNodes: 1000 });
+  const net = new OnnxNet();
+  const model = await loadModel(
+    net.output("y", net.op("LRN", [net.input("x", [1, 4, 6, 6])], { size: 2 ** 20 })).bytes(),
+  );
+  assert.throws(() => model.serialize("model.xml"), { code: "LIMIT_EXCEEDED", message: /expandedNodes/ });
 });
 
 test("millions of 64-bit integers become numbers without filling the JavaScript heap", () => {

@@ -114,7 +114,7 @@ export class Planning {
   /** Read-only data for kernels. `make` runs once for each key. */
   table(key: string, make: () => Int32Array | Float32Array): Ref {
     const table = this.tables.table(key, make);
-    checkLimit("tensorBytes", this.tables.byteLength, "the size in bytes of the CPU kernels' tables");
+    checkLimit("runBytes", this.tables.byteLength, "the size in bytes of the CPU kernels' tables");
     return table;
   }
 

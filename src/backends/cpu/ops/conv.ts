@@ -1,4 +1,5 @@
 /** Chooses how each convolution is computed. */
+import { elementCount } from "../../../base/tensor.js";
 import type { BoundNodeOf } from "../../../runtime/backend.js";
 import { planSink } from "../epilogue.js";
 import type { Planner } from "../planning.js";
@@ -11,6 +12,9 @@ import { planWinograd } from "./conv-winograd.js";
 import { winogradPays } from "./winograd-cost.js";
 
 const MOST_SPATIAL_AXES = 3;
+/** A transposed convolution is planned once for each remainder by its strides, and lists every tap of every edge. */
+const MOST_REMAINDERS = 2 ** 12;
+const MOST_TRANSPOSED_TAPS = 2 ** 14;
 
 function supports({ inputs: [input] }: BoundNodeOf<"conv" | "convTranspose">): boolean {
   return input.dtype === "float32" && input.shape.length <= 2 + MOST_SPATIAL_AXES;
@@ -29,7 +33,10 @@ export const conv: Planner<"conv"> = {
 };
 
 export const convTranspose: Planner<"convTranspose"> = {
-  supports,
+  supports: (node) =>
+    supports(node) &&
+    elementCount(node.attrs.strides) <= MOST_REMAINDERS &&
+    elementCount(node.inputs[1].shape.slice(2)) <= MOST_TRANSPOSED_TAPS,
   takesEpilogue: true,
   plan: (p, node, step) => planTransposed(p, node, planSink(p, step, 1)),
 };
