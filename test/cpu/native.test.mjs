@@ -2,13 +2,14 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
 import { createCpuBackend, nativeUnavailableReason } from "../../dist/backends/cpu/native.js";
 import { detectProcessor } from "../../dist/backends/cpu/x86/processor.js";
 import { usableCores } from "../../dist/host/cpu/cores.js";
-import { executablePages } from "../../dist/host/cpu/memory.js";
+import { executablePages, Pages } from "../../dist/host/cpu/memory.js";
 import { createEngine } from "../../dist/index.js";
 import { corePlan } from "../support/core.mjs";
 import { tensor } from "../support/tensors.mjs";
@@ -52,6 +53,43 @@ test("engines share their threads, which sleep when idle and end with the last e
   for (const engine of engines) engine.dispose();
   await sleep(50);
   assert.equal(threadCount(), before);
+});
+
+const crowdSkip = skip ?? (availableParallelism() < 2 && "this machine has one processor");
+
+test("a job on every processor keeps its helpers off the leader's, and the caller free", {
+  skip: crowdSkip,
+}, async () => {
+  const allowed = (id) => {
+    const mask = readFileSync(`/proc/self/task/${id}/status`, "utf8").match(/^Cpus_allowed:\s*(\S+)/m)[1];
+    return BigInt(`0x${mask.replaceAll(",", "")}`)
+      .toString(2)
+      .replaceAll("0", "").length;
+  };
+  const own = allowed(process.pid);
+  const wide = random([2 ** 22]);
+  const threads = availableParallelism();
+  const engine = await createEngine(
+    corePlan({ wide }, (b, v) => b.map("exp", v.wide)),
+    { device: "cpu", threads },
+  );
+  const earlier = readdirSync("/proc/self/task");
+  engine.runSync({ wide });
+  await sleep(200);
+  engine.runSync({ wide });
+  const helpers = readdirSync("/proc/self/task").filter((id) => !earlier.includes(id));
+  assert.deepEqual(helpers.map(allowed), new Array(threads - 1).fill(threads - 1));
+  assert.equal(allowed(process.pid), own);
+  engine.dispose();
+});
+
+test("a view of large pages is the same memory as the whole, and no larger than was asked for", { skip }, () => {
+  const pages = new Pages(2 ** 24);
+  pages.bytes(1000, 2).set([1, 2]);
+  assert.deepEqual([...pages.bytes(1000, 3)], [1, 2, 0]);
+  assert.equal(pages.bytes(1000, 3).buffer.byteLength, 3);
+  assert.deepEqual([...pages.bytes().subarray(999, 1002)], [0, 1, 2]);
+  pages.dispose();
 });
 
 test("an open engine does not keep the process alive", { skip }, () => {

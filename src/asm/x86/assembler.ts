@@ -142,6 +142,11 @@ export class Assembler {
     this.byte(count);
   }
 
+  /** Clears the bit that the register numbers, in the string of bits from `target` on. */
+  btr(target: Memory, register: number): void {
+    this.legacy(0x0fb3, register, target, 64);
+  }
+
   /** A locked operation on 32 bits. */
   atomic(name: "xadd" | "cmpxchg" | "xchg", target: Memory, register: number): void {
     this.byte(0xf0);

@@ -9,8 +9,9 @@ const MAP_PRIVATE_ANONYMOUS = 0x22;
 const MADV_HUGEPAGE = 14;
 export const PAGE_BYTES = 4096;
 const HUGE_PAGE_BYTES = 2 ** 21;
-/** Node cannot make an ArrayBuffer over much more. */
-const MOST_BUFFER_BYTES = 2 ** 31;
+/** V8 counts a buffer as memory of its own, and answers large ones with full collections. Those get only the part asked for. */
+const MOST_WHOLE_VIEW_BYTES = 2 ** 21;
+const MOST_KEPT_VIEWS = 256;
 
 const abandoned = new FinalizationRegistry<readonly [number, number]>(([start, length]) =>
   libc().munmap(start, length),
@@ -20,7 +21,8 @@ const abandoned = new FinalizationRegistry<readonly [number, number]>(([start, l
 export class Pages {
   readonly address: number;
   private mapping: readonly [start: number, length: number] | undefined;
-  private whole: ArrayBuffer | undefined;
+  /** By their offsets. */
+  private readonly views = new Map<number, ArrayBuffer>();
 
   /** With `guarded`, the pages before the memory and from its last byte on fault when touched. */
   constructor(
@@ -41,9 +43,15 @@ export class Pages {
 
   bytes(offset = 0, length = this.byteLength - offset): Uint8Array {
     invariant(this.mapping && offset >= 0 && offset + length <= this.byteLength, "a view lies in live memory");
-    if (this.byteLength > MOST_BUFFER_BYTES) return new Uint8Array(koffi().view(BigInt(this.address + offset), length));
-    this.whole ??= koffi().view(BigInt(this.address), this.byteLength);
-    return new Uint8Array(this.whole, offset, length);
+    const isWhole = this.byteLength <= MOST_WHOLE_VIEW_BYTES;
+    const start = isWhole ? 0 : offset;
+    let view = this.views.get(start);
+    if (!view || start + view.byteLength < offset + length) {
+      view = koffi().view(BigInt(this.address + start), isWhole ? this.byteLength : length);
+      if (this.views.size === MOST_KEPT_VIEWS) this.views.clear();
+      this.views.set(start, view);
+    }
+    return new Uint8Array(view, offset - start, length);
   }
 
   /** Keeps the pages until `dispose`, even if this object is collected: a thread may still be using them. */

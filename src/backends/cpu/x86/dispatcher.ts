@@ -15,22 +15,28 @@ const fieldsOf = <Name extends string>(...names: Name[]): Record<Name, number> =
 /**
  * Byte offsets of a job's 64-bit fields. `remaining` points to one signal for each phase, which counts its unfinished
  * tasks. `ranges` points, for each thread, `rangeStride` apart, to each phase's next task and the end of its range.
- * `helpers` is the first of `helperCount` addresses of mailboxes.
+ * `helpers` is the first of `helperCount` addresses of mailboxes. `isCrowded` is 1 if the job leaves no processor idle.
  */
 export const JOB = fieldsOf(
   ...(["calls", "tasks", "kernels", "regions", "scratchStride", "remaining", "ranges", "rangeStride"] as const),
-  ...(["threads", "firstPhase", "endPhase", "helperCount", "helpers"] as const),
+  ...(["threads", "firstPhase", "endPhase", "isCrowded", "helperCount", "helpers"] as const),
 );
 
-/** A helper thread's mailbox. `state` is a signal. */
-export const MAILBOX = fieldsOf("state", "job", "thread");
+/**
+ * A helper thread's mailbox. `state` is a signal. `id` is the system's number for the thread, once it has started, and
+ * `avoided` is one more than the processor that it is kept off.
+ */
+export const MAILBOX = fieldsOf("state", "job", "thread", "id", "avoided");
 const [IDLE, OFFERED, TAKEN] = [0, 1, 2];
 
 /** Time-stamp ticks for which a wait spins before it sleeps: about 200 us. */
 const SPIN_TICKS = 500_000;
 /** All exceptions masked, denormal inputs read as zero, and denormal results flushed to zero. */
 const MXCSR = 0x9fc0;
-const [SYS_FUTEX, FUTEX_WAIT_PRIVATE, FUTEX_WAKE_PRIVATE] = [202, 128, 129];
+const SYSTEM_CALLS = { gettid: 186, futex: 202, sched_setaffinity: 203, sched_getaffinity: 204, getcpu: 309 };
+const [FUTEX_WAIT_PRIVATE, FUTEX_WAKE_PRIVATE] = [128, 129];
+/** Of a set of up to 1024 processors. */
+const MASK_BYTES = 128;
 const CALLEE_SAVED = [RBX, RBP, R12, R13, R14, R15];
 
 export interface Dispatcher {
@@ -39,11 +45,15 @@ export interface Dispatcher {
   readonly entries: Readonly<Record<"lead" | "help" | "dismiss", number>>;
 }
 
+function systemCall(asm: Assembler, name: keyof typeof SYSTEM_CALLS): void {
+  asm.movImmediate(RAX, SYSTEM_CALLS[name]);
+  asm.plain("syscall");
+}
+
 function futex(asm: Assembler, operation: number): void {
   asm.movImmediate(RSI, operation);
   asm.movImmediate(R10, 0);
-  asm.movImmediate(RAX, SYS_FUTEX);
-  asm.plain("syscall");
+  systemCall(asm, "futex");
 }
 
 /** Returns once the signal at rdi has the value in r8. Keeps rdi. */
@@ -89,6 +99,49 @@ function emitAnnounce(asm: Assembler): { announce: Label; wake: Label } {
   asm.place(done);
   asm.plain("ret");
   return { announce, wake };
+}
+
+/**
+ * Keeps the helper whose mailbox is at rdi off the caller's processor, and keeps rdi. With no processor idle, Linux may
+ * wake the leader beside a helper, and then take milliseconds to move either to the one that JavaScript has just left.
+ */
+function emitKeepAway(asm: Assembler): Label {
+  const [entry, done] = [asm.place(), new Label()];
+  const processor = memory(RSP, MASK_BYTES);
+  asm.push(RBX);
+  asm.mov(RBX, RDI);
+  asm.immediate("sub", RSP, MASK_BYTES + 8);
+  asm.immediate("cmp", memory(RBX, MAILBOX.id), 0);
+  asm.jumpIf("==", done);
+  asm.movImmediate(processor, 0);
+  asm.lea(RDI, processor);
+  asm.movImmediate(RSI, 0);
+  systemCall(asm, "getcpu");
+  asm.mov(RAX, processor);
+  asm.immediate("add", RAX, 1);
+  asm.integer("cmp", RAX, memory(RBX, MAILBOX.avoided));
+  asm.jumpIf("==", done);
+  asm.mov(memory(RBX, MAILBOX.avoided), RAX);
+
+  asm.movImmediate(RDI, 0);
+  asm.movImmediate(RSI, MASK_BYTES);
+  asm.mov(RDX, RSP);
+  systemCall(asm, "sched_getaffinity");
+  asm.immediate("cmp", RAX, 0);
+  asm.jumpIf("<=", done);
+  asm.mov(RSI, RAX);
+  asm.mov(RAX, processor);
+  asm.btr(memory(RSP), RAX);
+  asm.mov(RDI, memory(RBX, MAILBOX.id));
+  // Linux refuses an empty set, which leaves the helper where it may be.
+  systemCall(asm, "sched_setaffinity");
+
+  asm.place(done);
+  asm.immediate("add", RSP, MASK_BYTES + 8);
+  asm.mov(RDI, RBX);
+  asm.pop(RBX);
+  asm.plain("ret");
+  return entry;
 }
 
 /** `work(job, thread)`, by the C calling convention. Kernels keep no register, so its state is in its frame. */
@@ -212,6 +265,7 @@ export function assembleDispatcher(): Dispatcher {
   const awaitSignal = emitAwait(asm);
   const { announce, wake } = emitAnnounce(asm);
   const work = emitWork(asm, awaitSignal, wake);
+  const keepAway = emitKeepAway(asm);
   const setState = (state: number): void => {
     asm.movImmediate(RAX, state);
     asm.call(announce);
@@ -244,6 +298,11 @@ export function assembleDispatcher(): Dispatcher {
   asm.push(RBP);
   asm.mov(RBX, RDI);
   forEachHelper(() => {
+    const offer = new Label();
+    asm.immediate("cmp", memory(RBX, JOB.isCrowded), 0);
+    asm.jumpIf("==", offer);
+    asm.call(keepAway);
+    asm.place(offer);
     asm.mov(memory(RDI, MAILBOX.job), RBX);
     asm.mov(memory(RDI, MAILBOX.thread), RBP);
     setState(OFFERED);
@@ -264,6 +323,8 @@ export function assembleDispatcher(): Dispatcher {
   const leave = new Label();
   asm.push(RBX);
   asm.mov(RBX, RDI);
+  systemCall(asm, "gettid");
+  asm.mov(memory(RBX, MAILBOX.id), RAX);
   const wait = asm.place();
   asm.mov(RDI, RBX);
   awaitState(OFFERED);

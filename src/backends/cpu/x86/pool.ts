@@ -1,4 +1,5 @@
 /** The native threads that the engines of one JavaScript thread share. */
+import { availableParallelism } from "node:os";
 import { usableCores } from "../../../host/cpu/cores.js";
 import { functionAt, type NativeFunction, startThread } from "../../../host/cpu/libc.js";
 import { executablePages, Pages } from "../../../host/cpu/memory.js";
@@ -18,6 +19,8 @@ export class ThreadPool {
   private static shared: ThreadPool | undefined;
 
   readonly cores = usableCores();
+  /** Those that the process may use, with each thread of a core counted. */
+  readonly processors = availableParallelism();
   private readonly lead: NativeFunction;
   private readonly dismiss: NativeFunction;
   private readonly helpEntry: number;

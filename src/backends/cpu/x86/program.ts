@@ -68,6 +68,7 @@ export class NativeProgram implements Program {
     this.write(JOB.ranges, [this.pages.address + this.offsets.remaining + rangeStride]);
     this.write(JOB.rangeStride, [rangeStride]);
     this.write(JOB.threads, [this.threads]);
+    this.write(JOB.isCrowded, [Number(this.threads === pool.processors)]);
   }
 
   bind(regions: readonly number[], scratchStride: number): void {
