@@ -2,13 +2,12 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
-import { availableParallelism } from "node:os";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
 import { createCpuBackend, nativeUnavailableReason } from "../../dist/backends/cpu/native.js";
 import { detectProcessor } from "../../dist/backends/cpu/x86/processor.js";
-import { usableCores } from "../../dist/host/cpu/cores.js";
+import { allowedProcessors, usableCores } from "../../dist/host/cpu/cores.js";
 import { executablePages, Pages } from "../../dist/host/cpu/memory.js";
 import { createEngine } from "../../dist/index.js";
 import { corePlan } from "../support/core.mjs";
@@ -55,7 +54,7 @@ test("engines share their threads, which sleep when idle and end with the last e
   assert.equal(threadCount(), before);
 });
 
-const crowdSkip = skip ?? (availableParallelism() < 2 && "this machine has one processor");
+const crowdSkip = skip ?? (allowedProcessors() < 2 && "this machine has one processor");
 
 test("a job on every processor keeps its helpers off the leader's, and the caller free", {
   skip: crowdSkip,
@@ -68,7 +67,7 @@ test("a job on every processor keeps its helpers off the leader's, and the calle
   };
   const own = allowed(process.pid);
   const wide = random([2 ** 22]);
-  const threads = availableParallelism();
+  const threads = allowedProcessors();
   const engine = await createEngine(
     corePlan({ wide }, (b, v) => b.map("exp", v.wide)),
     { device: "cpu", threads },

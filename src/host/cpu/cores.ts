@@ -21,12 +21,17 @@ function parseCpuList(list: string): number[] {
   });
 }
 
-function physicalCores(read: SystemFiles): number {
+function allowedCpus(read: SystemFiles): number[] | undefined {
   const allowed = read("/proc/self/status")?.match(/^Cpus_allowed_list:\s*(\S+)/m)?.[1];
-  if (!allowed) return availableParallelism();
+  if (!allowed) return undefined;
   const online = read("/sys/devices/system/cpu/online");
   const present = new Set(parseCpuList(online ?? allowed));
-  const cpus = parseCpuList(allowed).filter((cpu) => present.has(cpu));
+  return parseCpuList(allowed).filter((cpu) => present.has(cpu));
+}
+
+function physicalCores(read: SystemFiles): number {
+  const cpus = allowedCpus(read);
+  if (!cpus) return availableParallelism();
   return new Set(cpus.map((cpu) => read(`/sys/devices/system/cpu/cpu${cpu}/topology/thread_siblings_list`) ?? cpu))
     .size;
 }
@@ -48,6 +53,11 @@ function quota(read: SystemFiles): number {
     }
   }
   return least;
+}
+
+/** The processors that the process may run on, with each thread of a core counted, whatever its container's quota. */
+export function allowedProcessors(): number {
+  return allowedCpus(readSystemFile)?.length ?? availableParallelism();
 }
 
 /** The physical cores that the process may run on, or its container's quota if that is less. */

@@ -1,6 +1,5 @@
 /** The native threads that the engines of one JavaScript thread share. */
-import { availableParallelism } from "node:os";
-import { usableCores } from "../../../host/cpu/cores.js";
+import { allowedProcessors, usableCores } from "../../../host/cpu/cores.js";
 import { functionAt, type NativeFunction, startThread } from "../../../host/cpu/libc.js";
 import { executablePages, Pages } from "../../../host/cpu/memory.js";
 import { assembleDispatcher } from "./dispatcher.js";
@@ -19,8 +18,7 @@ export class ThreadPool {
   private static shared: ThreadPool | undefined;
 
   readonly cores = usableCores();
-  /** Those that the process may use, with each thread of a core counted. */
-  readonly processors = availableParallelism();
+  readonly processors = allowedProcessors();
   private readonly lead: NativeFunction;
   private readonly dismiss: NativeFunction;
   private readonly helpEntry: number;
