@@ -54,9 +54,9 @@ test("engines share their threads, which sleep when idle and end with the last e
   assert.equal(threadCount(), before);
 });
 
-const crowdSkip = skip ?? (allowedProcessors() < 2 && "this machine has one processor");
+const crowdSkip = skip ?? (allowedProcessors() !== 2 && "this process does not have exactly two processors");
 
-test("a job on every processor keeps its helpers off the leader's, and the caller free", {
+test("a job on both processors keeps its helper off the leader's, and the caller free", {
   skip: crowdSkip,
 }, async () => {
   const allowed = (id) => {
@@ -67,17 +67,16 @@ test("a job on every processor keeps its helpers off the leader's, and the calle
   };
   const own = allowed(process.pid);
   const wide = random([2 ** 22]);
-  const threads = allowedProcessors();
   const engine = await createEngine(
     corePlan({ wide }, (b, v) => b.map("exp", v.wide)),
-    { device: "cpu", threads },
+    { device: "cpu", threads: 2 },
   );
   const earlier = readdirSync("/proc/self/task");
   engine.runSync({ wide });
   await sleep(200);
   engine.runSync({ wide });
   const helpers = readdirSync("/proc/self/task").filter((id) => !earlier.includes(id));
-  assert.deepEqual(helpers.map(allowed), new Array(threads - 1).fill(threads - 1));
+  assert.deepEqual(helpers.map(allowed), [1]);
   assert.equal(allowed(process.pid), own);
   engine.dispose();
 });

@@ -15,11 +15,11 @@ const fieldsOf = <Name extends string>(...names: Name[]): Record<Name, number> =
 /**
  * Byte offsets of a job's 64-bit fields. `remaining` points to one signal for each phase, which counts its unfinished
  * tasks. `ranges` points, for each thread, `rangeStride` apart, to each phase's next task and the end of its range.
- * `helpers` is the first of `helperCount` addresses of mailboxes. `isCrowded` is 1 if the job leaves no processor idle.
+ * `helpers` is the first of `helperCount` addresses of mailboxes. With `separates`, they keep off the leader's processor.
  */
 export const JOB = fieldsOf(
   ...(["calls", "tasks", "kernels", "regions", "scratchStride", "remaining", "ranges", "rangeStride"] as const),
-  ...(["threads", "firstPhase", "endPhase", "isCrowded", "helperCount", "helpers"] as const),
+  ...(["threads", "firstPhase", "endPhase", "separates", "helperCount", "helpers"] as const),
 );
 
 /**
@@ -299,7 +299,7 @@ export function assembleDispatcher(): Dispatcher {
   asm.mov(RBX, RDI);
   forEachHelper(() => {
     const offer = new Label();
-    asm.immediate("cmp", memory(RBX, JOB.isCrowded), 0);
+    asm.immediate("cmp", memory(RBX, JOB.separates), 0);
     asm.jumpIf("==", offer);
     asm.call(keepAway);
     asm.place(offer);

@@ -8,6 +8,9 @@ import type { Program, WorkList } from "../target.js";
 import { JOB } from "./dispatcher.js";
 import type { PrepareJob, ThreadPool } from "./pool.js";
 
+/** It takes a system call for each helper to keep it off the leader's processor, which only pays for one. */
+const MOST_SEPARATED_THREADS = 2;
+
 const wholeLines = (bytes: number): number => roundUp(bytes, LINE_BYTES);
 
 /** Each phase's count of unfinished tasks, and then each thread's ranges, as they are when a run starts. */
@@ -68,7 +71,7 @@ export class NativeProgram implements Program {
     this.write(JOB.ranges, [this.pages.address + this.offsets.remaining + rangeStride]);
     this.write(JOB.rangeStride, [rangeStride]);
     this.write(JOB.threads, [this.threads]);
-    this.write(JOB.isCrowded, [Number(this.threads === pool.processors)]);
+    this.write(JOB.separates, [Number(this.threads === pool.processors && this.threads <= MOST_SEPARATED_THREADS)]);
   }
 
   bind(regions: readonly number[], scratchStride: number): void {
