@@ -1,8 +1,10 @@
 // One round of one engine, in a process of its own: node contestant.mjs JOB, with JOB and the answer in JSON.
 import { readFileSync } from "node:fs";
 import { inputTensors } from "./inputs.mjs";
-import { timeCalls } from "./measure.mjs";
+import { median, timeCalls } from "./measure.mjs";
 import { requirePeer } from "./sources.mjs";
+
+const PROFILES = 5;
 
 const job = JSON.parse(process.argv[2]);
 const inputs = inputTensors(job.inputs);
@@ -39,6 +41,7 @@ await run();
 const firstMs = performance.now() - start;
 const peakMb = process.resourceUsage().maxRSS / 1000;
 const medianMs = job.seconds > 0 ? await timeCalls(run, job.seconds) : undefined;
-const layers = job.seconds > 0 && profile ? [profile(), profile(), profile()].at(-1) : undefined;
+const profiles = job.seconds > 0 && profile ? Array.from({ length: PROFILES }, profile) : [];
+const layers = profiles[0]?.map((layer, i) => ({ ...layer, ms: median(profiles.map((each) => each[i].ms)) }));
 // onnxruntime-web's workers would keep the process alive.
 process.stdout.write(JSON.stringify({ importMs, firstMs, peakMb, medianMs, layers }), () => process.exit());

@@ -1,7 +1,7 @@
 import { ARRAY_TYPES, bytesPerElement, type DType, isBigInt, type NumberArray, type TypedArray } from "./dtype.js";
 import { KilnError } from "./errors.js";
 import { toHalf, widenHalves } from "./half.js";
-import { checkLimit } from "./limits.js";
+import { checkLimit, limits } from "./limits.js";
 
 export type Shape = readonly number[];
 
@@ -42,7 +42,9 @@ export function formatShape(shape: readonly (number | { toString(): string } | n
 
 /** A tensor of zeros. */
 export function allocateTensor(dtype: DType, shape: Shape): Tensor {
-  checkLimit("tensorBytes", byteSize({ dtype, shape }), `the size in bytes of a ${formatShape(shape)} tensor`);
+  const bytes = byteSize({ dtype, shape });
+  if (!(bytes <= limits.tensorBytes))
+    checkLimit("tensorBytes", bytes, `the size in bytes of a ${formatShape(shape)} tensor`);
   try {
     return { dtype, shape, data: new ARRAY_TYPES[dtype](elementCount(shape)) };
   } catch (cause) {
@@ -53,6 +55,10 @@ export function allocateTensor(dtype: DType, shape: Shape): Tensor {
 /** Converts as a C cast does: integers truncate and wrap, and anything but zero is true. */
 export function tensorFrom(dtype: DType, shape: Shape, values: ArrayLike<number | bigint>): Tensor {
   const tensor = allocateTensor(dtype, shape);
+  if (tensor.data instanceof Float32Array && values instanceof Float64Array && values.length === tensor.data.length) {
+    tensor.data.set(values);
+    return tensor;
+  }
   const data = tensor.data as { [index: number]: number | bigint; length: number };
   const convert = converterTo(dtype);
   for (let i = 0; i < data.length; i++) data[i] = convert(values[i]);

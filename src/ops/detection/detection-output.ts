@@ -2,8 +2,9 @@ import { checkLimit } from "../../base/limits.js";
 import { numbersOf, type Tensor, tensorFrom } from "../../base/tensor.js";
 import * as field from "../attributes.js";
 import { defineOp } from "../definition.js";
+import { KeptBoxes } from "./kept-boxes.js";
 import { definesRows, padTable, rowFields } from "./rows.js";
-import { clamp, KeptBoxes, Ranking, tightened } from "./suppression.js";
+import { clamp, Ranking, tightened } from "./suppression.js";
 
 const attributes = {
   ...rowFields,
@@ -120,7 +121,7 @@ class Detector {
       found = found.sort((a, b) => b.score - a.score || a.prior - b.prior).slice(0, keep);
       floor = found[keep - 1].score;
     }
-    return found.sort((a, b) => a.label - b.label);
+    return floor === Number.NEGATIVE_INFINITY ? found : found.sort((a, b) => a.label - b.label);
   }
 
   /** The image's scores, with all but those of the best priors' best classes at minus infinity. */
@@ -189,7 +190,7 @@ export const detectionOutput = defineOp({
       padTable(table, 0, ROW_LENGTH * attrs.rows);
     } else if (table.length === 0) for (const image of counts.keys()) table.push(image, -1, -1, -1, -1, -1, -1);
     return [
-      tensorFrom(dtype, [1, 1, table.length / ROW_LENGTH, ROW_LENGTH], table),
+      tensorFrom(dtype, [1, 1, table.length / ROW_LENGTH, ROW_LENGTH], new Float64Array(table)),
       tensorFrom("int32", [counts.length], counts),
     ];
   },

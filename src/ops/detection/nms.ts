@@ -2,7 +2,8 @@ import { numbersOf, tensorFrom } from "../../base/tensor.js";
 import * as dims from "../../dims/index.js";
 import * as field from "../attributes.js";
 import { defineOp } from "../definition.js";
-import { KeptBoxes, Ranking, tightened } from "./suppression.js";
+import { KeptBoxes } from "./kept-boxes.js";
+import { Ranking, tightened } from "./suppression.js";
 
 const attributes = {
   /** The fresh symbol for the number of boxes selected. */

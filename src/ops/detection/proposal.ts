@@ -3,8 +3,9 @@ import { numbersOf, tensorFrom } from "../../base/tensor.js";
 import * as dims from "../../dims/index.js";
 import * as field from "../attributes.js";
 import { defineOp } from "../definition.js";
+import { KeptBoxes } from "./kept-boxes.js";
 import { definesRows, padTable, rowFields } from "./rows.js";
-import { clamp, KeptBoxes, Ranking } from "./suppression.js";
+import { clamp, Ranking } from "./suppression.js";
 
 const attributes = {
   ...rowFields,
