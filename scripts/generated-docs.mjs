@@ -68,7 +68,8 @@ Models and plans may come from strangers, so what they can ask for is bounded. P
 
 Loading, checking and building a small file take seconds at most. A run is judged stage by stage, before the work
 starts, and as if nothing were fused. A run within the limits may still take minutes on the reference, and the pairs
-that box suppression compares are not counted, so give a stranger's model a process with a time limit.
+that box suppression compares are not counted, so give a stranger's model a process with a time limit. Packing and
+copies come on top of the bytes that are counted: a file just inside the limits can take the process to about 3 GB.
 
 | Limit | Default | Bounds |
 |---|---|---|
