@@ -4,6 +4,7 @@ import { isFloat } from "../base/dtype.js";
 import { KilnError } from "../base/errors.js";
 import { atLevel, getReportableLogLevel, Level } from "../base/logger.js";
 import { castTensor, type Shape, type Tensor } from "../base/tensor.js";
+import type { BoundType } from "../ops/definition.js";
 import { rangeIn, unknownInput } from "../plan/profiles.js";
 import { checkRandomInputs } from "../runtime/run-budget.js";
 import { checkHostTensor, readOptions } from "./arguments.js";
@@ -111,15 +112,14 @@ function inputsFor(sides: readonly Side[], { inputs = {}, shapes = {}, seed = 0 
     );
   for (const name of [...Object.keys(inputs), ...Object.keys(shapes)])
     if (!others.includes(name)) throw unknownInput(name, second);
-  const dictated = second.flatMap(({ name, dtype = "float32" }, i) =>
-    Object.hasOwn(inputs, name) || Object.hasOwn(shapes, name)
-      ? []
-      : { dtype, shape: defaultShape(sides, [partners[i], i]) },
-  );
-  checkRandomInputs(dictated, sides[1].weightBytes);
+  const dictated = new Map<string, BoundType>();
+  for (const [i, { name, dtype = "float32" }] of second.entries())
+    if (!Object.hasOwn(inputs, name) && !Object.hasOwn(shapes, name))
+      dictated.set(name, { dtype, shape: defaultShape(sides, [partners[i], i]) });
+  checkRandomInputs([...dictated.values()], sides[1].weightBytes);
   const tensors = second.map(({ name, dtype = "float32" }, i) => {
     if (Object.hasOwn(inputs, name)) return checkHostTensor(inputs[name], `input ${JSON.stringify(name)}`);
-    const shape = Object.hasOwn(shapes, name) ? shapes[name] : defaultShape(sides, [partners[i], i]);
+    const shape = dictated.get(name)?.shape ?? shapes[name];
     const other = first[partners[i]].dtype ?? dtype;
     return castTensor(randomTensor(isFloat(other) ? dtype : other, shape, seed + i), dtype);
   });

@@ -49,10 +49,16 @@ export function narrowToHalves(
   return halves;
 }
 
-/** Whether halves hold these weights with no more harm than rounding: none overflows, and not all are tiny. */
-export function fitsHalves(values: Float32Array): boolean {
+/** NaN if any value is. */
+export function largestMagnitude(values: ArrayLike<number>): number {
   let peak = 0;
   for (let i = 0; i < values.length; i++) peak = Math.max(peak, Math.abs(values[i]));
+  return peak;
+}
+
+/** Whether halves hold these weights with no more harm than rounding: none overflows, and not all are tiny. */
+export function fitsHalves(values: Float32Array): boolean {
+  const peak = largestMagnitude(values);
   return peak === 0 || (peak >= SMALLEST_PEAK && peak <= HALF_MAX);
 }
 

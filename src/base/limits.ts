@@ -53,10 +53,11 @@ export function setLimits(changes: Partial<Limits>): void {
   Object.assign(limits, changes);
 }
 
-/** Refuses an `amount` past the limit. `what` names the amount: "a tensor's size in bytes". */
-export function checkLimit(name: keyof Limits, amount: number, what: string): void {
+/** Refuses an `amount` past the limit. `what` names the amount: "a tensor's size in bytes". Hot paths make it on demand. */
+export function checkLimit(name: keyof Limits, amount: number, what: string | (() => string)): void {
   if (amount <= limits[name]) return;
-  throw new KilnError("LIMIT_EXCEEDED", `${what} is ${amount}, past the ${name} limit of ${limits[name]}`, {
+  const subject = typeof what === "string" ? what : what();
+  throw new KilnError("LIMIT_EXCEEDED", `${subject} is ${amount}, past the ${name} limit of ${limits[name]}`, {
     hint: `If the model is trusted, raise it with setLimits({ ${name}: N }) or --limits=${name}:N.`,
   });
 }

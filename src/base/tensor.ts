@@ -1,7 +1,7 @@
 import { ARRAY_TYPES, bytesPerElement, type DType, isBigInt, type NumberArray, type TypedArray } from "./dtype.js";
 import { KilnError } from "./errors.js";
 import { toHalf, widenHalves } from "./half.js";
-import { checkLimit, limits } from "./limits.js";
+import { checkLimit } from "./limits.js";
 
 export type Shape = readonly number[];
 
@@ -42,9 +42,7 @@ export function formatShape(shape: readonly (number | { toString(): string } | n
 
 /** A tensor of zeros. */
 export function allocateTensor(dtype: DType, shape: Shape): Tensor {
-  const bytes = byteSize({ dtype, shape });
-  if (!(bytes <= limits.tensorBytes))
-    checkLimit("tensorBytes", bytes, `the size in bytes of a ${formatShape(shape)} tensor`);
+  checkLimit("tensorBytes", byteSize({ dtype, shape }), () => `the size in bytes of a ${formatShape(shape)} tensor`);
   try {
     return { dtype, shape, data: new ARRAY_TYPES[dtype](elementCount(shape)) };
   } catch (cause) {
@@ -76,8 +74,11 @@ function converterTo(dtype: DType): (value: number | bigint) => number | bigint 
 /** The elements as numbers: halves are widened, and 64-bit integers rounded to doubles. Do not write to the result. */
 export function numbersOf({ dtype, data }: Tensor): NumberArray {
   if (dtype === "float16") return widenHalves(data as Uint16Array);
+  if (!isBigInt(dtype)) return data as NumberArray;
   // `Float64Array.from` would first list every element on the JavaScript heap.
-  return isBigInt(dtype) ? new Float64Array(data.length).map((_, i) => Number(data[i])) : (data as NumberArray);
+  const numbers = new Float64Array(data.length);
+  for (let i = 0; i < data.length; i++) numbers[i] = Number(data[i]);
+  return numbers;
 }
 
 /** The elements without loss: `bigint`s for 64-bit integers, numbers otherwise. Do not write to the result. */

@@ -1,4 +1,5 @@
 import { type DType, integerRange, isFloat } from "../base/dtype.js";
+import { largestMagnitude } from "../base/half.js";
 import { elementCount, numbersOf } from "../base/tensor.js";
 import { allNumbers } from "../dims/dim.js";
 import type { CoreGraph, CoreNode, CoreValue } from "../graph/graph.js";
@@ -19,12 +20,6 @@ const isWide = (dtype: DType): boolean => dtype === "int32" || dtype === "int64"
 function countOver({ shape }: CoreValue, axes: readonly number[]): number {
   const sizes = axes.map((axis) => shape[axis]);
   return allNumbers(sizes) && !sizes.includes(0) ? elementCount(sizes) : UNKNOWN;
-}
-
-function largestMagnitude(values: Iterable<number>): number {
-  let most = 0;
-  for (const value of values) most = Math.max(most, Math.abs(value));
-  return most;
 }
 
 /** The largest magnitude in a value that no rewritten node made. */

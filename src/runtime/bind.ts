@@ -1,6 +1,6 @@
 /** From symbols to numbers. Shapes are inferred again on the numbers, so no backend depends on the symbolic algebra. */
 import { KilnError, located } from "../base/errors.js";
-import { checkLimit, limits } from "../base/limits.js";
+import { checkLimit } from "../base/limits.js";
 import { allocateTensor, byteSize, elementCount, formatShape, type Shape, type Tensor } from "../base/tensor.js";
 import { Weights } from "../base/weights.js";
 import { asSymbol, type Bindings, type Dim, evaluate } from "../dims/dim.js";
@@ -59,8 +59,7 @@ export function bindNode(
       if (!output.shape.every((size) => Number.isSafeInteger(size) && size >= 0)) {
         throw new KilnError("SHAPE_MISMATCH", `the result would be ${formatShape(output.shape)}`);
       }
-      if (byteSize(output) > limits.tensorBytes)
-        checkLimit("tensorBytes", byteSize(output), `the size in bytes of the ${formatShape(output.shape)} result`);
+      checkLimit("tensorBytes", byteSize(output), () => `the size in bytes of the ${formatShape(output.shape)} result`);
     }
     return { attrs, outputs };
   });

@@ -121,6 +121,7 @@ class Detector {
       found = found.sort((a, b) => b.score - a.score || a.prior - b.prior).slice(0, keep);
       floor = found[keep - 1].score;
     }
+    // Without a floor, nothing was sorted by score.
     return floor === Number.NEGATIVE_INFINITY ? found : found.sort((a, b) => a.label - b.label);
   }
 
